@@ -1,0 +1,151 @@
+//! What one node does about its grants. No I/O and no clock.
+//!
+//! The agent compares the ledger with what the node's keepers say, and never acts on log entries:
+//! a replay would restart finished jobs, and a snapshot would skip cancels.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rota_ledger::{Grant, Ledger};
+use rota_model::{BootId, GrantId, NodeId, Progress, TaskSet};
+
+/// A reading of the box's clock that counts from its boot, sleep included.
+pub type Uptime = Duration;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Launch {
+        grant: GrantId,
+        lease_until: Option<Uptime>,
+    },
+    /// The tasks may run until then, and are thawed if they were frozen.
+    Renew(GrantId, Uptime),
+    Cancel(GrantId, TaskSet),
+    /// The ledger has given the tasks up, and they may be running elsewhere.
+    Kill(GrantId),
+    /// To be repeated until the ledger has answered.
+    Report(GrantId, Progress),
+    /// Removes the start marker.
+    Forget(GrantId),
+}
+
+#[derive(Debug)]
+pub struct Agent {
+    node: NodeId,
+    boot: BootId,
+    /// When the latest linearizable read began that showed this node under no suspicion.
+    confirmed_at: Option<Uptime>,
+    /// The grants that have a start marker, or are about to.
+    kept: BTreeMap<GrantId, Kept>,
+}
+
+#[derive(Debug, Default)]
+struct Kept {
+    progress: Progress,
+    has_news: bool,
+    keeper_gone: bool,
+    cancelled: TaskSet,
+    lease_until: Option<Uptime>,
+    killed: bool,
+}
+
+impl Agent {
+    /// `markers` are the grants that an earlier daemon launched.
+    pub fn new(node: NodeId, boot: BootId, markers: impl IntoIterator<Item = GrantId>) -> Self {
+        let kept = markers.into_iter().map(|grant| (grant, Kept::default())).collect();
+        Self { node, boot, confirmed_at: None, kept }
+    }
+
+    /// A linearizable read that began at `began` has returned `ledger`.
+    pub fn confirm(&mut self, ledger: &Ledger, began: Uptime) {
+        if ledger.member(self.node).is_some_and(|member| member.suspicion.is_none()) {
+            self.confirmed_at = self.confirmed_at.max(Some(began));
+        }
+    }
+
+    /// A keeper has told its progress.
+    pub fn observe(&mut self, grant: GrantId, progress: Progress) {
+        if let Some(kept) = self.kept.get_mut(&grant) {
+            kept.has_news |= kept.progress != progress;
+            kept.progress = progress;
+        }
+    }
+
+    /// A keeper is gone, and so are its processes. `progress` is what it left on disk.
+    pub fn bury(&mut self, grant: GrantId, progress: Progress) {
+        self.observe(grant, Progress { ended: true, ..progress });
+        self.kept.entry(grant).and_modify(|kept| kept.keeper_gone = true);
+    }
+
+    /// `ledger` must be no older than the one last given to this agent.
+    pub fn reconcile(&mut self, ledger: &Ledger, now: Uptime) -> Vec<Action> {
+        // Until a read has confirmed it, the ledger may show grants that are long over.
+        let Some(confirmed_at) = self.confirmed_at else { return Vec::new() };
+        let mut actions = Vec::new();
+        self.kept.retain(|&id, kept| {
+            if !ledger.has_released(id) {
+                return true;
+            }
+            if kept.progress.ended {
+                actions.push(Action::Forget(id));
+            } else if !std::mem::replace(&mut kept.killed, true) {
+                actions.push(Action::Kill(id));
+            }
+            !kept.progress.ended
+        });
+        for (id, grant) in ledger.grants_on(self.node) {
+            let lease_until = grant.lease.map(|lease| confirmed_at + lease);
+            let same_boot = grant.boot == self.boot;
+            if let Some(kept) = self.kept.get_mut(&id) {
+                kept.follow(id, grant, same_boot, lease_until, &mut actions);
+                continue;
+            }
+            // A marker is not flushed, so after a reboot its absence proves nothing.
+            let unlaunched = if !same_boot {
+                Progress { ended: true, ..Progress::default() }
+            } else if !grant.cancelled.is_empty() {
+                Progress::untouched()
+            } else {
+                if lease_until.is_none_or(|until| now < until) {
+                    actions.push(Action::Launch { grant: id, lease_until });
+                    self.kept.insert(id, Kept { lease_until, ..Kept::default() });
+                }
+                continue;
+            };
+            actions.push(Action::Report(id, unlaunched.clone()));
+            self.kept.insert(id, Kept { progress: unlaunched, ..Kept::default() });
+        }
+        actions
+    }
+}
+
+impl Kept {
+    fn follow(
+        &mut self,
+        id: GrantId,
+        grant: &Grant,
+        same_boot: bool,
+        lease_until: Option<Uptime>,
+        actions: &mut Vec<Action>,
+    ) {
+        if std::mem::take(&mut self.has_news) {
+            // Only a reboot loses what a keeper wrote, so short of one its record is complete.
+            let closed = self.progress.closed || (self.keeper_gone && same_boot);
+            actions.push(Action::Report(id, Progress { closed, ..self.progress.clone() }));
+        }
+        if self.progress.ended {
+            return;
+        }
+        if let Some(until) = lease_until.filter(|_| lease_until > self.lease_until) {
+            self.lease_until = lease_until;
+            actions.push(Action::Renew(id, until));
+        }
+        if self.cancelled != grant.cancelled {
+            self.cancelled = grant.cancelled.clone();
+            actions.push(Action::Cancel(id, grant.cancelled.clone()));
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! rota's bytes: one encoding, frames for streams, and checksummed blocks for files.
+
+pub mod file;
+
+mod codec;
+mod frame;
+
+pub use codec::{DecodeError, decode, decode_large, encode};
+pub use frame::{Link, MAX_FRAME_BYTES, Receiver, Sender, frame, read_frame};

@@ -1,0 +1,155 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_model::api::{Outcome, Verb};
+use rota_model::{
+    Demand, Digest, JobId, Memory, Refusal, RequestId, Target, TaskSet, Trust, limits,
+};
+
+use super::ensure_current;
+use crate::{Action, Caller, Job, Ledger, NewJob, Verdict};
+
+impl Ledger {
+    pub(super) fn request(&mut self, id: RequestId, caller: &Caller, action: &Action) -> Verdict {
+        if let Some(verdict) = self.state.replies.get(&id) {
+            return verdict;
+        }
+        let verdict = self.act(caller, action);
+        if verdict != Err(Refusal::Outdated) {
+            self.state.replies.insert(id, &verdict);
+        }
+        verdict
+    }
+
+    fn act(&mut self, caller: &Caller, action: &Action) -> Verdict {
+        if let Trust::User(owner) = &self.charter().ok_or(Refusal::Outdated)?.trust
+            && *owner != caller.user
+        {
+            return Err(Refusal::PrivateCluster(owner.clone()));
+        }
+        match action {
+            Action::Submit(new) => return self.submit(caller, new).map(Outcome::Submitted),
+            Action::Control(verb, targets) => return self.control(caller, *verb, targets),
+            _ if !caller.is_admin => return Err(Refusal::AdminOnly),
+            Action::SetPolicy(policy) => self.state.policy = Arc::new(policy.clone()),
+            Action::Invite { secret, valid_for } => self.invite(*secret, *valid_for),
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn invite(&mut self, secret: Digest, valid_for: Duration) {
+        let now = self.now();
+        let current = self.state.invitations.clone().into_iter().filter(|(_, until)| now < *until);
+        self.state.invitations = current.chain([(secret, now + valid_for)]).collect();
+    }
+
+    fn submit(&mut self, caller: &Caller, new: &NewJob) -> Result<JobId, Refusal> {
+        new.spec.check()?;
+        let bytes = |content: &crate::Content| content.bytes.as_ref().map_or(0, |blob| blob.len());
+        Refusal::if_over("the script", new.script.as_ref().map_or(0, bytes), limits::SCRIPT_BYTES)?;
+        Refusal::if_over("the environment", bytes(&new.environment), limits::ENVIRONMENT_BYTES)?;
+        self.check_feasible(&new.spec.demand)?;
+        ensure_current(new.contents().all(|content| self.state.contents.can_retain(content)))?;
+
+        new.contents().for_each(|content| self.state.contents.retain(content));
+        let id = JobId(self.state.counters.job_ids + 1);
+        self.state.counters.job_ids += u64::from(new.spec.task_count());
+        let job = Job::new(id, &caller.user, new, self.now());
+        if job.is_startable() {
+            self.index.set_startable(&job, true);
+        }
+        self.state.jobs.insert(id, Arc::new(job));
+        Ok(id)
+    }
+
+    /// Boxes that are down count too: they are expected back.
+    fn check_feasible(&self, demand: &Demand) -> Result<(), Refusal> {
+        for (name, &asked) in &demand.licenses {
+            let name = name.clone();
+            let Some(total) = self.policy().licenses.get(&name).map(|license| license.total) else {
+                let known = self.policy().licenses.keys().cloned().collect();
+                return Err(Refusal::UnknownLicense { name, known });
+            };
+            if asked > total {
+                return Err(Refusal::TooManySeats { name, asked, total });
+            }
+        }
+        let hosts = || self.members().map(|(_, member)| &member.host);
+        if hosts().any(|host| demand.charge_on(host.capacity).is_some()) {
+            return Ok(());
+        }
+        // The largest in whatever is short: memory among boxes with the CPUs, or else CPUs.
+        let largest = hosts().max_by_key(|host| match demand.memory {
+            Memory::Bytes(_) => (host.capacity.cpus.min(demand.cpus), host.capacity.memory_bytes),
+            _ => (host.capacity.cpus, host.capacity.memory_bytes),
+        });
+        let largest = largest.ok_or(Refusal::Outdated)?;
+        Err(Refusal::NoBoxFits {
+            demand: Demand { licenses: Default::default(), ..*demand },
+            node: largest.name.clone(),
+            capacity: largest.capacity,
+        })
+    }
+
+    fn control(&mut self, caller: &Caller, verb: Verb, targets: &[Target]) -> Verdict {
+        Refusal::invalid_unless(
+            targets.len() <= limits::TARGETS_PER_REQUEST,
+            "too many jobs for one command; name them in several",
+        )?;
+        let mut changes = Vec::new();
+        let mut unchanged = Vec::new();
+        for &target in targets {
+            match self.tasks_to(caller, verb, target)? {
+                Some(change) => changes.push(change),
+                None => unchanged.push(target),
+            }
+        }
+        for (job, tasks) in changes {
+            match verb {
+                Verb::Cancel => self.cancel(job, &tasks),
+                Verb::Hold => self.change_job(job, |job| job.hold.add(&tasks)),
+                Verb::Release => self.change_job(job, |job| job.hold = job.hold.without(&tasks)),
+            }
+        }
+        Ok(Outcome::Controlled { unchanged })
+    }
+
+    /// The tasks that `verb` would change, if any.
+    fn tasks_to(
+        &self,
+        caller: &Caller,
+        verb: Verb,
+        target: Target,
+    ) -> Result<Option<(JobId, TaskSet)>, Refusal> {
+        let Some(job) = self.job(target.id) else {
+            return match verb {
+                _ if !self.has_issued(target.id) => Err(Refusal::NoSuchJob(target)),
+                Verb::Hold => Err(Refusal::NotWaiting(target)),
+                Verb::Cancel | Verb::Release => Ok(None),
+            };
+        };
+        job.check_access(caller)?;
+        let tasks = job.task_named(target)?.map_or_else(|| job.all_tasks(), TaskSet::one);
+        let meets = |others: &TaskSet| !others.and(&tasks).is_empty();
+        let changes = match verb {
+            Verb::Cancel => meets(&job.queued) || self.grants_of(job).any(|g| meets(&g.tasks)),
+            Verb::Hold if meets(&job.queued) => true,
+            Verb::Hold => return Err(Refusal::NotWaiting(target)),
+            Verb::Release => meets(&job.hold),
+        };
+        Ok(changes.then_some((job.id, tasks)))
+    }
+
+    /// Running tasks keep their resources until their node confirms that they are gone.
+    fn cancel(&mut self, id: JobId, tasks: &TaskSet) {
+        for grant in self.state.jobs.get(&id).into_iter().flat_map(|job| &job.grants) {
+            if let Some(grant) = self.state.grants.get_mut(grant).map(Arc::make_mut) {
+                grant.cancelled.add(&grant.tasks.and(tasks));
+            }
+        }
+        self.change_job(id, |job| {
+            let queued = job.queued.take(tasks);
+            job.cancel(queued);
+        });
+    }
+}

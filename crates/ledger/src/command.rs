@@ -1,0 +1,108 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_model::api::Verb;
+use rota_model::{
+    Blob, BootId, Digest, GrantId, Host, JobId, JobSpec, NodeId, Policy, Progress, RequestId,
+    Target, TaskSet, Timestamp, Trust,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Charter;
+
+/// One entry of the Raft log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub time: Timestamp,
+    pub commands: Vec<Command>,
+}
+
+/// Any command may arrive twice, or late. Each is made so that this does no harm.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// Creates the cluster, with its first member.
+    Found {
+        charter: Charter,
+        key: Digest,
+        host: Host,
+    },
+    /// `invitation` is the hash of the invitation's secret.
+    Admit {
+        invitation: Digest,
+        trust: Trust,
+        key: Digest,
+        host: Host,
+    },
+    /// A node has started, or is back in touch.
+    Announce {
+        node: NodeId,
+        host: Host,
+    },
+    Request {
+        id: RequestId,
+        caller: Caller,
+        action: Action,
+    },
+    Grant(Placement),
+    Report {
+        node: NodeId,
+        grant: GrantId,
+        progress: Progress,
+    },
+    /// Brings the lease of each grant up to what its age has earned.
+    ExtendLeases,
+    /// A node has gone silent. From here on it cannot renew a lease until it announces itself.
+    Suspect(NodeId),
+    /// The grant's lease has run out since the node came under the suspicion with this number.
+    Expire {
+        grant: GrantId,
+        suspicion: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Submit(NewJob),
+    Control(Verb, Vec<Target>),
+    SetPolicy(Policy),
+    Invite { secret: Digest, valid_for: Duration },
+}
+
+/// Who asks, as vouched for by the node that they called.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Caller {
+    pub user: String,
+    pub is_admin: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewJob {
+    pub spec: Arc<JobSpec>,
+    pub held: bool,
+    pub script: Option<Content>,
+    pub environment: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Content {
+    pub digest: Digest,
+    /// Left out of the log when the ledger has them already.
+    pub bytes: Option<Blob>,
+}
+
+/// The planner's proposal. The ledger checks it again before it becomes a grant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub job: JobId,
+    pub tasks: TaskSet,
+    pub node: NodeId,
+    pub boot: BootId,
+    /// Whether the tasks are frozen and given up when the node stays out of touch.
+    pub leased: bool,
+}
+
+impl NewJob {
+    pub(crate) fn contents(&self) -> impl Iterator<Item = &Content> {
+        self.script.iter().chain([&self.environment])
+    }
+}

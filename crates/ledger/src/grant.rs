@@ -1,0 +1,31 @@
+use std::time::Duration;
+
+use rota_model::{BootId, JobId, NodeId, Resources, TaskSet, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// One slot on one boot of one node, in which some tasks of a job run one after another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    pub job: JobId,
+    pub node: NodeId,
+    pub boot: BootId,
+    /// Those that have no result yet and have not been handed back.
+    pub tasks: TaskSet,
+    /// Those that the node is to stop.
+    pub cancelled: TaskSet,
+    pub attempt: u32,
+    pub charge: Resources,
+    pub granted_at: Timestamp,
+    /// How long the tasks run on after the node's last renewal. It never shrinks, so it is the
+    /// longest that the node can have read. None: they keep their resources until it returns.
+    pub lease: Option<Duration>,
+}
+
+impl Grant {
+    /// The longer lease that the grant should have by now, if the gain is worth a log entry.
+    /// A job that has run for days is worth waiting hours for.
+    pub fn lease_earned(&self, node_lease: Duration, now: Timestamp) -> Option<Duration> {
+        let (lease, quarter) = (self.lease?, now.since(self.granted_at) / 4);
+        (node_lease > lease || quarter >= lease + lease / 8).then(|| node_lease.max(quarter))
+    }
+}

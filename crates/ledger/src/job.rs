@@ -1,0 +1,220 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_model::{
+    Digest, GrantId, JobId, JobSpec, JobState, NodeId, Refusal, Tally, Target, TaskResult, TaskSet,
+    Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Caller, NewJob};
+
+/// A task that loses its box this many times is not tried again: it may be the cause.
+const MOST_LOSSES: u32 = 3;
+
+/// Each task is in exactly one place: `queued`, one of the `grants`, or one of the `endings`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub owner: String,
+    pub spec: Arc<JobSpec>,
+    pub script: Option<Digest>,
+    pub environment: Digest,
+    pub submitted_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub queued: TaskSet,
+    /// Tasks that may not start. It covers granted ones too, in case they come back.
+    pub hold: TaskSet,
+    pub grants: Vec<GrantId>,
+    /// Tasks that ended alike share an entry.
+    pub endings: BTreeMap<Ending, TaskSet>,
+    /// Only the tasks that have been interrupted.
+    reruns: BTreeMap<u32, Reruns>,
+    /// How long a task has lately taken.
+    pub pace: Option<Duration>,
+    pub run_time: Duration,
+    /// Why the first task that could not start could not.
+    pub error: Option<String>,
+    /// Where an attached job's client finds its output, even after the end.
+    pub last_grant: Option<(GrantId, NodeId)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ending {
+    pub result: TaskResult,
+    /// Where the last attempt ran.
+    pub node: Option<NodeId>,
+    pub attempts: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Reruns {
+    attempts: u32,
+    losses: u32,
+    node: Option<NodeId>,
+}
+
+/// A job on its way from the ledger to the history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finished {
+    /// Counts finished jobs from 1, so that a node can tell which it lacks.
+    pub serial: u64,
+    pub job: Arc<Job>,
+}
+
+impl Job {
+    pub(crate) fn new(id: JobId, owner: &str, new: &NewJob, now: Timestamp) -> Self {
+        let tasks = TaskSet::from(0..new.spec.task_count());
+        Self {
+            id,
+            owner: owner.into(),
+            spec: new.spec.clone(),
+            script: new.script.as_ref().map(|script| script.digest),
+            environment: new.environment.digest,
+            submitted_at: now,
+            started_at: None,
+            ended_at: None,
+            hold: if new.held { tasks.clone() } else { TaskSet::default() },
+            queued: tasks,
+            grants: Vec::new(),
+            endings: BTreeMap::new(),
+            reruns: BTreeMap::new(),
+            pace: None,
+            run_time: Duration::ZERO,
+            error: None,
+            last_grant: None,
+        }
+    }
+
+    pub fn all_tasks(&self) -> TaskSet {
+        TaskSet::from(0..self.spec.task_count())
+    }
+
+    /// Whether `id` is this job's, or one of those that it reserved for its tasks.
+    pub fn covers(&self, id: JobId) -> bool {
+        id.0.checked_sub(self.id.0).is_some_and(|task| task < self.spec.task_count().into())
+    }
+
+    /// The one task of an array that `target` names, or None if it names the whole job.
+    pub fn task_named(&self, target: Target) -> Result<Option<u32>, Refusal> {
+        let task = match (target.index, &self.spec.array) {
+            (None, _) if target.id == self.id => return Ok(None),
+            (None, _) if self.covers(target.id) => (target.id.0 - self.id.0).try_into().ok(),
+            (Some(index), Some(array)) if target.id == self.id => array.task_of(index),
+            _ => None,
+        };
+        task.map(Some).ok_or(Refusal::NoSuchJob(target))
+    }
+
+    pub fn check_access(&self, caller: &Caller) -> Result<(), Refusal> {
+        if caller.is_admin || caller.user == self.owner {
+            return Ok(());
+        }
+        Err(Refusal::NotYours { job: self.id, owner: self.owner.clone() })
+    }
+
+    /// Queued and not held.
+    pub fn ready(&self) -> TaskSet {
+        self.queued.without(&self.hold)
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        let throttle = self.spec.array.as_ref().and_then(|array| array.throttle);
+        throttle.is_some_and(|most| self.grants.len() >= most as usize)
+    }
+
+    /// Whether the job itself would allow another grant.
+    pub fn is_startable(&self) -> bool {
+        !self.is_throttled() && !self.ready().is_empty()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.queued.is_empty() && self.grants.is_empty()
+    }
+
+    /// How often a task that has no result has run, and where it last did.
+    pub fn past_attempts(&self, task: u32) -> (u32, Option<NodeId>) {
+        self.reruns.get(&task).map_or((0, None), |reruns| (reruns.attempts, reruns.node))
+    }
+
+    pub fn most_past_attempts(&self) -> u32 {
+        let ended = self.endings.keys().map(|ending| ending.attempts);
+        ended.chain(self.reruns.values().map(|reruns| reruns.attempts)).max().unwrap_or(0)
+    }
+
+    pub fn ending_of(&self, task: u32) -> Option<Ending> {
+        self.endings.iter().find(|(_, tasks)| tasks.contains(task)).map(|(ending, _)| *ending)
+    }
+
+    /// The ending that speaks for the whole job.
+    pub fn worst_ending(&self) -> Option<Ending> {
+        self.endings.keys().copied().max_by_key(|ending| match ending.result.state {
+            JobState::Completed => 0,
+            JobState::Cancelled => 1,
+            JobState::Failed => 3,
+            _ => 2,
+        })
+    }
+
+    pub fn state(&self) -> JobState {
+        match self.worst_ending() {
+            Some(worst) if self.is_finished() => worst.result.state,
+            _ if !self.grants.is_empty() => JobState::Running,
+            _ if self.ready().is_empty() => JobState::Held,
+            _ => JobState::Pending,
+        }
+    }
+
+    /// A grant runs one task at a time, so the rest of its range counts as pending.
+    pub fn tally(&self) -> Tally {
+        let mut tally = Tally::from([
+            (JobState::Running, self.grants.len() as u32),
+            (JobState::Held, self.queued.and(&self.hold).len()),
+        ]);
+        for (ending, tasks) in &self.endings {
+            *tally.entry(ending.result.state).or_default() += tasks.len();
+        }
+        let pending = self.spec.task_count().saturating_sub(tally.values().sum());
+        tally.insert(JobState::Pending, pending);
+        tally.retain(|_, count| *count > 0);
+        tally
+    }
+
+    pub(crate) fn has_rerun_among(&self, tasks: &TaskSet) -> bool {
+        self.reruns.keys().any(|task| tasks.contains(*task))
+    }
+
+    pub(crate) fn end(&mut self, tasks: &TaskSet, ending: Ending) {
+        if !tasks.is_empty() {
+            self.endings.entry(ending).or_default().add(tasks);
+            self.reruns.retain(|task, _| !tasks.contains(*task));
+        }
+    }
+
+    /// Ends tasks that are not running.
+    pub(crate) fn cancel(&mut self, mut tasks: TaskSet) {
+        let result = TaskResult::without_exit(JobState::Cancelled);
+        let reruns: Vec<_> = self.reruns.extract_if(.., |task, _| tasks.contains(*task)).collect();
+        for (task, Reruns { attempts, node, .. }) in reruns {
+            self.end(&tasks.take(&TaskSet::one(task)), Ending { result, node, attempts });
+        }
+        self.end(&tasks, Ending { result, node: None, attempts: 0 });
+    }
+
+    /// Requeues a task whose attempt was cut short, or gives it up.
+    pub(crate) fn interrupt(&mut self, task: u32, node: NodeId, is_loss: bool) {
+        let reruns = self.reruns.entry(task).or_default();
+        reruns.attempts = reruns.attempts.saturating_add(1);
+        reruns.losses += u32::from(is_loss);
+        reruns.node = Some(node);
+        let Reruns { attempts, losses, node } = *reruns;
+        if self.spec.requeue && losses < MOST_LOSSES {
+            self.queued.insert(task);
+        } else {
+            let result = TaskResult::without_exit(JobState::Lost);
+            self.end(&TaskSet::one(task), Ending { result, node, attempts });
+        }
+    }
+}

@@ -1,0 +1,186 @@
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use rota_model::{
+    Blob, Contact, Digest, GrantId, JobId, LicenseName, NodeId, Policy, Resources, Roster,
+    Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::contents::Contents;
+use crate::index::Index;
+use crate::replies::Replies;
+use crate::{Action, Charter, Command, Finished, Grant, Job, Member, Shape};
+
+/// Cloning takes constant time, so readers, snapshots and the planner each work on a copy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "State", into = "State")]
+pub struct Ledger {
+    pub(crate) state: State,
+    pub(crate) index: Index,
+    /// Jobs that finished in the batch being applied.
+    pub(crate) retired: Vec<Finished>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub now: Timestamp,
+    pub counters: Counters,
+    pub charter: Option<Charter>,
+    pub policy: Arc<Policy>,
+    pub members: OrdMap<NodeId, Arc<Member>>,
+    /// When each invitation expires, by the hash of its secret.
+    pub invitations: OrdMap<Digest, Timestamp>,
+    pub jobs: OrdMap<JobId, Arc<Job>>,
+    pub grants: OrdMap<GrantId, Arc<Grant>>,
+    pub contents: Contents,
+    pub replies: Replies,
+}
+
+/// How many of each there have been.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Counters {
+    pub batches: u64,
+    pub job_ids: u64,
+    pub finished_jobs: u64,
+    pub grants: u64,
+    pub nodes: u64,
+    pub rosters: u64,
+    pub suspicions: u64,
+}
+
+impl From<State> for Ledger {
+    fn from(state: State) -> Self {
+        Self { index: Index::of(&state), state, retired: Vec::new() }
+    }
+}
+
+impl From<Ledger> for State {
+    fn from(ledger: Ledger) -> Self {
+        ledger.state
+    }
+}
+
+impl Ledger {
+    /// The time of the latest batch.
+    pub fn now(&self) -> Timestamp {
+        self.state.now
+    }
+
+    pub fn batches_applied(&self) -> u64 {
+        self.state.counters.batches
+    }
+
+    pub fn charter(&self) -> Option<&Charter> {
+        self.state.charter.as_ref()
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.state.policy
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (NodeId, &Member)> {
+        self.state.members.iter().map(|(id, member)| (*id, &**member))
+    }
+
+    pub fn member(&self, id: NodeId) -> Option<&Member> {
+        self.state.members.get(&id).map(|member| &**member)
+    }
+
+    pub fn node_name(&self, id: NodeId) -> String {
+        self.member(id).map_or_else(|| format!("node-{id}"), |member| member.host.name.clone())
+    }
+
+    pub fn roster_version(&self) -> u64 {
+        self.state.counters.rosters
+    }
+
+    pub fn roster(&self) -> Roster {
+        let nodes = self.members().map(|(id, Member { key, host, .. })| {
+            (id, Contact { name: host.name.clone(), key: *key, addresses: host.addresses.clone() })
+        });
+        Roster { version: self.roster_version(), nodes: nodes.collect() }
+    }
+
+    pub fn is_invited(&self, invitation: &Digest, now: Timestamp) -> bool {
+        self.state.invitations.get(invitation).is_some_and(|expires_at| now < *expires_at)
+    }
+
+    /// The unfinished jobs, oldest first.
+    pub fn jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
+        self.state.jobs.values()
+    }
+
+    /// The unfinished job that has this id, or reserved it for a task.
+    pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
+        self.state.jobs.get_prev(&id).map(|(_, job)| job).filter(|job| job.covers(id))
+    }
+
+    /// Whether a job has, or had, this id.
+    pub fn has_issued(&self, id: JobId) -> bool {
+        (1..=self.state.counters.job_ids).contains(&id.0)
+    }
+
+    /// The serial of the job that finished last.
+    pub fn finished_jobs(&self) -> u64 {
+        self.state.counters.finished_jobs
+    }
+
+    /// The startable jobs, oldest first within each shape.
+    pub fn queues(&self) -> impl Iterator<Item = (&Shape, &OrdSet<JobId>)> {
+        self.index.queues.iter()
+    }
+
+    pub fn grant(&self, id: GrantId) -> Option<&Grant> {
+        self.state.grants.get(&id).map(|grant| &**grant)
+    }
+
+    pub fn grants(&self) -> impl Iterator<Item = (GrantId, &Grant)> {
+        self.state.grants.iter().map(|(id, grant)| (*id, &**grant))
+    }
+
+    /// Whether this grant has been made and is over.
+    pub fn has_released(&self, id: GrantId) -> bool {
+        id.0 <= self.state.counters.grants && self.grant(id).is_none()
+    }
+
+    pub fn grants_on(&self, node: NodeId) -> impl Iterator<Item = (GrantId, &Grant)> {
+        let ids = self.index.loads.get(&node).into_iter().flat_map(|load| &load.grants);
+        ids.filter_map(|id| Some((*id, self.grant(*id)?)))
+    }
+
+    pub fn grants_of<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Grant> {
+        job.grants.iter().filter_map(|id| self.grant(*id))
+    }
+
+    pub fn used_on(&self, node: NodeId) -> Resources {
+        self.index.loads.get(&node).map(|load| load.used).unwrap_or_default()
+    }
+
+    pub fn free_on(&self, node: NodeId) -> Resources {
+        let capacity = self.member(node).map(|member| member.host.capacity);
+        capacity.unwrap_or_default().minus(self.used_on(node))
+    }
+
+    pub fn seats_used(&self, license: &LicenseName) -> u32 {
+        self.index.seats_used.get(license).copied().unwrap_or(0)
+    }
+
+    pub fn seats_free(&self, license: &LicenseName) -> u32 {
+        self.policy().seats(license).saturating_sub(self.seats_used(license))
+    }
+
+    pub fn content(&self, digest: &Digest) -> Option<&Blob> {
+        self.state.contents.get(digest)
+    }
+
+    /// Takes out of a submission the script and environment that are here already.
+    pub fn strip_known_contents(&self, command: &mut Command) {
+        if let Command::Request { action: Action::Submit(new), .. } = command {
+            let contents = new.script.iter_mut().chain([&mut new.environment]);
+            for content in contents.filter(|content| self.content(&content.digest).is_some()) {
+                content.bytes = None;
+            }
+        }
+    }
+}

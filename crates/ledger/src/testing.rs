@@ -1,0 +1,169 @@
+//! A ledger with a short way to say each command, for tests.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_model::api::{Outcome, Verb};
+use rota_model::{
+    Blob, BootId, Demand, Digest, Exit, GrantId, Host, Io, JobId, JobSpec, LicenseName, Memory,
+    NodeId, OutputPattern, Progress, RequestId, Resources, Target, TaskResult, TaskSet, Timestamp,
+    Trust, units,
+};
+
+use crate::{
+    Action, Batch, Caller, Charter, Command, Content, Finished, Job, Ledger, NewJob, Placement,
+    Verdict,
+};
+
+pub const BOOT: BootId = BootId(1);
+const INVITATION: Digest = Digest([0xff; 32]);
+
+#[derive(Clone, Debug, Default)]
+pub struct Lab {
+    pub ledger: Ledger,
+    pub history: Vec<Finished>,
+    /// Every batch so far.
+    pub log: Vec<Batch>,
+    pub now: Timestamp,
+    requests: u128,
+}
+
+/// A box with 1 GiB for each CPU.
+pub fn host(node: NodeId, cpus: u32) -> Host {
+    let capacity = Resources { cpus, memory_bytes: u64::from(cpus) << 30 };
+    Host { name: format!("n{node}"), addresses: Vec::new(), capacity, boot: BOOT }
+}
+
+/// `root` is the administrator.
+pub fn caller(user: &str) -> Caller {
+    Caller { user: user.into(), is_admin: user == "root" }
+}
+
+/// A job from words like `cpus=2 mem=1G array=1-9%2 matlab=1 held once`.
+pub fn job(words: &str) -> NewJob {
+    let mut spec = JobSpec {
+        name: "test".into(),
+        demand: Demand::default(),
+        time_limit: None,
+        array: None,
+        requeue: !words.contains("once"),
+        command: vec!["true".into()],
+        workdir: "/".into(),
+        umask: 0o022,
+        io: Io::Files { output: OutputPattern::default_for(false), error: None },
+    };
+    for (key, value) in words.split_whitespace().filter_map(|word| word.split_once('=')) {
+        let number = || value.parse::<u32>().expect("a number");
+        match key {
+            "cpus" => spec.demand.cpus = number(),
+            "mem" => spec.demand.memory = Memory::Bytes(units::parse_size(value).expect("a size")),
+            "array" => spec.array = Some(value.parse().expect("an array")),
+            name => drop(spec.demand.licenses.insert(license(name), number())),
+        }
+    }
+    let environment = Content { digest: Digest([0; 32]), bytes: Some(Blob::from(&b"A=1\0"[..])) };
+    NewJob { spec: Arc::new(spec), held: words.contains("held"), script: None, environment }
+}
+
+pub fn license(name: &str) -> LicenseName {
+    LicenseName::new(name).expect("a license name")
+}
+
+/// The end of a grant whose tasks all exited with `code`, after `each` apiece.
+pub fn exited(tasks: TaskSet, code: u8, each: Duration) -> Progress {
+    Progress {
+        run_time: each * tasks.len(),
+        results: BTreeMap::from([(TaskResult::of(Exit::Code(code)), tasks.clone())]),
+        started: tasks,
+        ..Progress::untouched()
+    }
+}
+
+impl Lab {
+    /// Nodes 1, 2, … with these numbers of CPUs.
+    pub fn new(cpus: &[u32]) -> Self {
+        let mut lab = Self::default();
+        for (node, &cpus) in (1..).map(NodeId).zip(cpus) {
+            let (key, host) = (Digest([node.0 as u8; 32]), host(node, cpus));
+            let (trust, announce) = (Trust::Root, Command::Announce { node, host: host.clone() });
+            if node == Ledger::FOUNDER {
+                let charter = Charter { trust, authority_key: Blob::default() };
+                lab.must(Command::Found { charter, key, host });
+                let valid_for = Duration::from_secs(60);
+                let invite = lab.request("root", Action::Invite { secret: INVITATION, valid_for });
+                lab.must(invite);
+            } else {
+                lab.must(Command::Admit { invitation: INVITATION, trust, key, host });
+            }
+            lab.must(announce);
+        }
+        lab
+    }
+
+    pub fn run(&mut self, command: Command) -> Verdict {
+        let batch = Batch { time: self.now, commands: vec![command] };
+        let mut applied = self.ledger.apply(&batch);
+        self.log.push(batch);
+        self.history.append(&mut applied.finished);
+        applied.verdicts.remove(0)
+    }
+
+    #[track_caller]
+    pub fn must(&mut self, command: Command) -> Outcome {
+        self.run(command).expect("the command is accepted")
+    }
+
+    pub fn request(&mut self, user: &str, action: Action) -> Command {
+        self.requests += 1;
+        let id = RequestId(self.requests.to_be_bytes());
+        Command::Request { id, caller: caller(user), action }
+    }
+
+    pub fn ask(&mut self, user: &str, action: Action) -> Verdict {
+        let request = self.request(user, action);
+        self.run(request)
+    }
+
+    pub fn set_policy(&mut self, text: &str) {
+        let policy = text.to_owned().try_into().expect("a policy");
+        self.ask("root", Action::SetPolicy(policy)).expect("root sets the policy");
+    }
+
+    /// As the user `ana`.
+    #[track_caller]
+    pub fn submit(&mut self, words: &str) -> JobId {
+        match self.ask("ana", Action::Submit(job(words))) {
+            Ok(Outcome::Submitted(id)) => id,
+            other => panic!("the submit gave {other:?}"),
+        }
+    }
+
+    pub fn control(&mut self, user: &str, verb: Verb, target: impl Into<Target>) -> Verdict {
+        self.ask(user, Action::Control(verb, vec![target.into()]))
+    }
+
+    pub fn try_grant(&mut self, job: JobId, tasks: TaskSet, node: u64) -> Option<GrantId> {
+        let placement = Placement { job, tasks, node: NodeId(node), boot: BOOT, leased: true };
+        self.run(Command::Grant(placement)).ok()?;
+        Some(self.job(job).last_grant?.0)
+    }
+
+    /// Grants a job's first task.
+    #[track_caller]
+    pub fn grant(&mut self, job: JobId, node: u64) -> GrantId {
+        self.try_grant(job, TaskSet::one(0), node).expect("the grant is accepted")
+    }
+
+    pub fn report(&mut self, grant: GrantId, progress: Progress) -> Verdict {
+        let node = self.ledger.grant(grant).map(|grant| grant.node).unwrap_or_default();
+        self.run(Command::Report { node, grant, progress })
+    }
+
+    /// Finished or not.
+    #[track_caller]
+    pub fn job(&self, id: JobId) -> &Job {
+        let finished = self.history.iter().map(|finished| &finished.job);
+        self.ledger.jobs().chain(finished).find(|job| job.id == id).expect("a known job")
+    }
+}

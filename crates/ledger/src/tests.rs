@@ -1,0 +1,300 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+use rota_model::api::{Outcome, Verb};
+use rota_model::{
+    BootId, Digest, GrantId, JobId, JobState, NodeId, Progress, Refusal, Target, TaskSet, Trust,
+};
+
+use crate::testing::{Lab, exited, host, job, license};
+use crate::{Action, Command, Ledger, Placement};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn interrupted() -> Progress {
+    Progress { ended: true, ..Progress::default() }
+}
+
+#[test]
+fn a_retry_gets_the_first_reply_and_makes_no_second_job() {
+    let mut lab = Lab::new(&[2]);
+    let submit = lab.request("ana", Action::Submit(job("")));
+    let first = lab.must(submit.clone());
+    lab.control("ana", Verb::Cancel, JobId(1)).unwrap();
+    // Not even a clock that jumps by years makes the ledger forget.
+    lab.now = lab.now + SECOND * 100_000_000;
+    assert_eq!(lab.must(submit.clone()), first);
+    assert_eq!(lab.ledger.jobs().count(), 0);
+
+    for _ in 0..61 {
+        lab.now = lab.now + SECOND * 10;
+        lab.must(Command::ExtendLeases);
+    }
+    assert_eq!(lab.must(submit), Outcome::Submitted(JobId(2)));
+}
+
+#[test]
+fn an_array_reserves_an_id_for_each_task() {
+    let mut lab = Lab::new(&[2]);
+    let array = lab.submit("array=10-30:10");
+    assert_eq!(lab.submit(""), JobId(4));
+    lab.control("ana", Verb::Cancel, JobId(2)).unwrap();
+    lab.control("ana", Verb::Hold, Target { id: array, index: Some(30) }).unwrap();
+    let tally = [(JobState::Pending, 1), (JobState::Held, 1), (JobState::Cancelled, 1)];
+    assert_eq!(lab.job(array).tally(), tally.into());
+    let missing = Target { id: array, index: Some(11) };
+    assert_eq!(lab.control("ana", Verb::Cancel, missing), Err(Refusal::NoSuchJob(missing)));
+}
+
+#[test]
+fn what_no_box_or_license_could_meet_is_refused() {
+    let mut lab = Lab::new(&[2, 8]);
+    lab.set_policy("licenses.matlab.total = 2");
+    for (words, expected) in [
+        ("cpus=9", "the largest, n2, has 8 CPUs, 8G of memory"),
+        ("mem=9G", "no box can give a job 1 CPU, 9G of memory"),
+        ("stata=1", "no license stata (it has matlab)"),
+        ("matlab=3", "3 seats of matlab, and the policy has 2"),
+        ("cpus=0", "at least one CPU"),
+    ] {
+        let refusal = lab.ask("ana", Action::Submit(job(words))).unwrap_err().to_string();
+        assert!(refusal.contains(expected), "{refusal}");
+    }
+    assert!(!lab.ledger.has_issued(JobId(1)));
+}
+
+#[test]
+fn a_plan_that_overdraws_anything_is_refused() {
+    let mut lab = Lab::new(&[2, 2]);
+    lab.set_policy("licenses.matlab.total = 1");
+    let first = lab.submit("matlab=1 mem=1536M");
+    lab.grant(first, 1);
+    for (words, node) in [("matlab=1", 2), ("cpus=2 mem=1M", 1), ("mem=1G", 1), ("held", 2)] {
+        let id = lab.submit(words);
+        assert_eq!(lab.try_grant(id, TaskSet::one(0), node), None, "{words}");
+    }
+    assert_eq!(lab.try_grant(first, TaskSet::one(0), 2), None);
+
+    let (job, tasks) = (lab.submit(""), TaskSet::one(0));
+    let earlier_boot = Placement { job, tasks, node: NodeId(2), boot: BootId(0), leased: true };
+    assert_eq!(lab.run(Command::Grant(earlier_boot)), Err(Refusal::Outdated));
+    let once = lab.submit("array=1-9 once");
+    assert_eq!(lab.try_grant(once, (0..2).into(), 2), None);
+}
+
+#[test]
+fn only_the_owner_or_an_administrator_changes_a_job() {
+    let mut lab = Lab::new(&[2]);
+    let id = lab.submit("");
+    for verb in [Verb::Cancel, Verb::Hold, Verb::Release] {
+        assert!(matches!(lab.control("bo", verb, id), Err(Refusal::NotYours { .. })));
+    }
+    assert_eq!(lab.ask("ana", Action::SetPolicy(Default::default())), Err(Refusal::AdminOnly));
+    let with_a_typo = Action::Control(Verb::Cancel, vec![id.into(), JobId(99).into()]);
+    assert!(lab.ask("ana", with_a_typo).is_err());
+    assert_eq!(lab.job(id).state(), JobState::Pending);
+    lab.control("root", Verb::Cancel, id).unwrap();
+    assert_eq!(lab.job(id).state(), JobState::Cancelled);
+}
+
+#[test]
+fn a_cancelled_job_keeps_its_seat_until_its_processes_are_gone() {
+    let mut lab = Lab::new(&[2]);
+    lab.set_policy("licenses.matlab.total = 1");
+    let id = lab.submit("matlab=1");
+    let grant = lab.grant(id, 1);
+    lab.control("ana", Verb::Cancel, id).unwrap();
+    assert_eq!(lab.ledger.seats_free(&license("matlab")), 0);
+    lab.report(grant, interrupted()).unwrap();
+    assert_eq!(lab.ledger.seats_free(&license("matlab")), 1);
+    assert_eq!(lab.job(id).state(), JobState::Cancelled);
+}
+
+#[test]
+fn a_range_hands_back_what_it_did_not_start() {
+    let mut lab = Lab::new(&[2]);
+    let id = lab.submit("array=0-9");
+    let grant = lab.try_grant(id, (0..10).into(), 1).unwrap();
+    let stuck_on_the_fourth =
+        Progress { started: (0..4).into(), ended: false, ..exited((0..3).into(), 0, SECOND) };
+    for _twice in 0..2 {
+        lab.report(grant, stuck_on_the_fourth.clone()).unwrap();
+        let tally = [(JobState::Pending, 6), (JobState::Running, 1), (JobState::Completed, 3)];
+        assert_eq!(lab.job(id).tally(), tally.into());
+        assert_eq!(lab.job(id).queued, (4..10).into());
+    }
+    lab.report(grant, exited((0..4).into(), 0, SECOND)).unwrap();
+    assert_eq!((lab.job(id).pace, lab.job(id).most_past_attempts()), (Some(SECOND), 1));
+}
+
+#[test]
+fn a_task_is_lost_on_its_third_loss_but_a_shutdown_costs_nothing() {
+    let mut lab = Lab::new(&[2]);
+    let (id, once) = (lab.submit(""), lab.submit("once"));
+    for evicted in [true, false, true, false, false] {
+        assert_eq!(lab.job(id).state(), JobState::Pending);
+        let grant = lab.grant(id, 1);
+        lab.report(grant, Progress { evicted, ..interrupted() }).unwrap();
+    }
+    assert_eq!((lab.job(id).state(), lab.job(id).most_past_attempts()), (JobState::Lost, 5));
+
+    let grant = lab.grant(once, 1);
+    lab.report(grant, Progress::untouched()).unwrap();
+    let grant = lab.grant(once, 1);
+    lab.report(grant, Progress { evicted: true, ..interrupted() }).unwrap();
+    assert_eq!((lab.job(once).state(), lab.job(once).most_past_attempts()), (JobState::Lost, 1));
+}
+
+#[test]
+fn a_superseded_attempt_has_no_say() {
+    let mut lab = Lab::new(&[2, 2]);
+    let (id, node) = (lab.submit(""), NodeId(1));
+    let grant = lab.grant(id, 1);
+    lab.must(Command::Suspect(node));
+    lab.must(Command::Announce { node, host: host(node, 2) });
+    lab.must(Command::Suspect(node));
+    // The node may have renewed between the two suspicions.
+    assert_eq!(lab.run(Command::Expire { grant, suspicion: 1 }), Err(Refusal::Outdated));
+    lab.must(Command::Expire { grant, suspicion: 2 });
+
+    let second = lab.grant(id, 2);
+    let progress = exited(TaskSet::one(0), 9, SECOND);
+    assert!(lab.run(Command::Report { node, grant, progress: progress.clone() }).is_err());
+    assert!(lab.run(Command::Report { node, grant: second, progress }).is_err());
+    assert_eq!(lab.job(id).state(), JobState::Running);
+}
+
+#[test]
+fn a_lease_grows_with_age_and_never_shrinks() {
+    let mut lab = Lab::new(&[2]);
+    let id = lab.submit("");
+    let grant = lab.grant(id, 1);
+    lab.set_policy("node_lease = '3s'");
+    lab.must(Command::ExtendLeases);
+    assert_eq!(lab.ledger.grant(grant).unwrap().lease, Some(SECOND * 300));
+    lab.now = lab.now + SECOND * 4000;
+    lab.must(Command::ExtendLeases);
+    assert_eq!(lab.ledger.grant(grant).unwrap().lease, Some(SECOND * 1000));
+}
+
+#[test]
+fn an_environment_is_stored_once_and_dropped_with_its_last_job() {
+    let mut lab = Lab::new(&[2]);
+    let first = lab.submit("");
+    let mut second = lab.request("ana", Action::Submit(job("")));
+    let mut third = lab.request("ana", Action::Submit(job("")));
+    let whole_third = third.clone();
+    lab.ledger.strip_known_contents(&mut second);
+    lab.ledger.strip_known_contents(&mut third);
+    lab.must(second);
+    let digest = lab.job(first).environment;
+    lab.control("ana", Verb::Cancel, first).unwrap();
+    assert!(lab.ledger.content(&digest).is_some());
+    lab.control("ana", Verb::Cancel, JobId(2)).unwrap();
+    assert!(lab.ledger.content(&digest).is_none());
+    assert_eq!(lab.run(third), Err(Refusal::Outdated));
+    assert_eq!(lab.must(whole_third), Outcome::Submitted(JobId(3)));
+}
+
+#[test]
+fn admission_needs_a_live_invitation_the_same_trust_and_a_free_name() {
+    let mut lab = Lab::new(&[2]);
+    let secret = Digest([7; 32]);
+    lab.ask("root", Action::Invite { secret, valid_for: SECOND }).unwrap();
+    let admit = |invitation, trust, key, name| Command::Admit {
+        invitation,
+        trust,
+        key: Digest([key; 32]),
+        host: host(NodeId(name), 2),
+    };
+    let user = Trust::User("ana".into());
+    assert_eq!(lab.run(admit(Digest([8; 32]), Trust::Root, 2, 2)), Err(Refusal::BadInvitation));
+    assert_eq!(lab.run(admit(secret, user, 2, 2)), Err(Refusal::WrongTrust(Trust::Root)));
+    assert_eq!(lab.run(admit(secret, Trust::Root, 2, 1)), Err(Refusal::NameTaken("n1".into())));
+    assert_eq!(lab.must(admit(secret, Trust::Root, 2, 2)), Outcome::Admitted(NodeId(2)));
+    assert_eq!(lab.must(admit(secret, Trust::Root, 2, 2)), Outcome::Admitted(NodeId(2)));
+    assert_eq!(lab.must(admit(secret, Trust::Root, 3, 2)), Outcome::Admitted(NodeId(3)));
+    assert_eq!(lab.ledger.members().count(), 2);
+    lab.now = lab.now + SECOND;
+    assert_eq!(lab.run(admit(secret, Trust::Root, 4, 4)), Err(Refusal::BadInvitation));
+}
+
+fn tasks() -> impl Strategy<Value = TaskSet> {
+    (0..6u32, 0..4u32).prop_map(|(first, count)| (first..first + count).into())
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Submit(&'static str),
+    Control(Verb, Target),
+    Grant(JobId, TaskSet, u64),
+    Report(GrantId, Progress),
+    Lose(GrantId),
+    Announce(NodeId),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    use prop::sample::select;
+    let id = || (1..14u64).prop_map(JobId);
+    let grant = || (1..12u64).prop_map(GrantId);
+    let jobs = ["", "once", "held", "matlab=1", "cpus=2 matlab=2", "array=0-5", "array=0-5%2"];
+    let verb = select(vec![Verb::Cancel, Verb::Hold, Verb::Release]);
+    let progress = (tasks(), tasks(), any::<[bool; 4]>()).prop_map(|(done, started, flags)| {
+        let [closed, ended, evicted, failed] = flags;
+        Progress { started, closed, ended, evicted, ..exited(done, failed.into(), SECOND) }
+    });
+    let granted = prop_oneof![Just(TaskSet::one(0)), tasks()];
+    prop_oneof![
+        2 => select(jobs.to_vec()).prop_map(Step::Submit),
+        2 => (verb, id(), prop::option::of(0..7u32))
+            .prop_map(|(verb, id, index)| Step::Control(verb, Target { id, index })),
+        12 => (id(), granted, 1..3u64).prop_map(|(job, tasks, node)| Step::Grant(job, tasks, node)),
+        6 => (grant(), progress).prop_map(|(grant, progress)| Step::Report(grant, progress)),
+        1 => grant().prop_map(Step::Lose),
+        2 => (1..3u64).prop_map(|node| Step::Announce(NodeId(node))),
+    ]
+}
+
+fn take(lab: &mut Lab, step: Step) {
+    match step {
+        Step::Submit(words) => drop(lab.submit(words)),
+        Step::Control(verb, target) => drop(lab.control("ana", verb, target)),
+        Step::Grant(job, tasks, node) => drop(lab.try_grant(job, tasks, node)),
+        Step::Report(grant, progress) => drop(lab.report(grant, progress)),
+        Step::Announce(node) => drop(lab.must(Command::Announce { node, host: host(node, 2) })),
+        Step::Lose(grant) => {
+            let Some(node) = lab.ledger.grant(grant).map(|grant| grant.node) else { return };
+            lab.must(Command::Suspect(node));
+            let suspicion = lab.ledger.member(node).unwrap().suspicion.unwrap();
+            lab.must(Command::Expire { grant, suspicion });
+        }
+    }
+}
+
+proptest! {
+    #[test]
+    fn no_commands_however_wrong_break_the_books(steps in prop::collection::vec(step(), 0..120)) {
+        let mut lab = Lab::new(&[2, 2]);
+        lab.set_policy("licenses.matlab.total = 2");
+        for step in steps {
+            take(&mut lab, step);
+            let ledger = &lab.ledger;
+            prop_assert!(ledger.seats_used(&license("matlab")) <= 2);
+            for (id, member) in ledger.members() {
+                prop_assert!(member.host.capacity.covers(ledger.used_on(id)));
+            }
+            for job in ledger.jobs().chain(lab.history.iter().map(|finished| &finished.job)) {
+                let granted = ledger.grants_of(job).map(|grant| &grant.tasks);
+                let places = granted.chain(job.endings.values()).chain([&job.queued]);
+                let mut everywhere: Vec<u32> = places.flat_map(TaskSet::iter).collect();
+                everywhere.sort_unstable();
+                prop_assert!(everywhere.into_iter().eq(job.all_tasks().iter()), "{job:?}");
+                prop_assert_eq!(job.tally().values().sum::<u32>(), job.spec.task_count());
+                prop_assert!(job.spec.requeue || job.most_past_attempts() <= 1);
+            }
+        }
+        // The index that was kept up step by step is the one that a snapshot rebuilds.
+        let restored: Ledger = rota_format::decode(&rota_format::encode(&lab.ledger)).unwrap();
+        prop_assert_eq!(restored, lab.ledger);
+    }
+}

@@ -1,0 +1,160 @@
+//! What a client and its node say to each other.
+//!
+//! A connection opens with [`VERSION`], then carries requests, each answered by one or more replies.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::attach::Packet;
+use crate::{Blob, JobId, JobSpec, JobView, Policy, Refusal, RequestId, Status, Target, Timestamp};
+
+pub const VERSION: u32 = 1;
+
+pub fn socket_path(node_dir: &Path) -> PathBuf {
+    node_dir.join("rota.sock")
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by `Done`.
+    Write {
+        id: RequestId,
+        write: Write,
+    },
+    /// Answered by `Invitation`.
+    Invite {
+        valid_for: Duration,
+    },
+    Status,
+    Policy,
+    Job(Target),
+    /// Answered by any number of `Jobs`, then `End`.
+    Jobs {
+        all: bool,
+        user: Option<String>,
+    },
+    /// Answered by `Job`, then again when the job changes, until it has ended.
+    Wait(Target),
+    /// Answered by any number of `Output`, then `End`.
+    Logs(LogRequest),
+    /// The connection then carries `Packet`s both ways. Closing it cancels the job.
+    Attach(JobId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Write {
+    Submit(Box<Submission>),
+    Control(Verb, Vec<Target>),
+    SetPolicy(Policy),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submission {
+    pub spec: JobSpec,
+    pub held: bool,
+    pub script: Option<Blob>,
+    /// `NAME=value` entries, each ended by a NUL.
+    pub environment: Blob,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verb {
+    Cancel,
+    Hold,
+    Release,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LogRequest {
+    /// One task.
+    pub target: Target,
+    pub stderr: bool,
+    pub follow: bool,
+    pub from: LogPosition,
+}
+
+/// How far a client has read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogPosition {
+    /// Each box may have a file of its own under the same path.
+    pub file: u64,
+    pub offset: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Done,
+    Submitted(JobId),
+    /// The targets for which there was nothing to do.
+    Controlled {
+        unchanged: Vec<Target>,
+    },
+    Admitted(crate::NodeId),
+}
+
+/// An answer from a node's copy of the ledger.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading<T> {
+    pub value: T,
+    pub at: Timestamp,
+    /// Set if no quorum confirmed that the copy is current.
+    pub stale: Option<NoQuorum>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// First, so that every version can read a complaint about versions.
+    Failed(Failure),
+    Done(Outcome),
+    Invitation(String),
+    Status(Reading<Status>),
+    Policy(Reading<Policy>),
+    Job(Reading<JobView>),
+    Jobs(Reading<Vec<JobView>>),
+    /// Bytes of a log, and the position after them.
+    Output(Blob, LogPosition),
+    End,
+    /// The job's keeper can be reached, again or for the first time: resend what is unacknowledged.
+    Connected,
+    Packet(Packet),
+    /// The job's keeper is gone, so no more output will come.
+    Disconnected,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    #[error(
+        "this rota speaks protocol {client} and the node speaks {node}; \
+         restart the node with the same binary"
+    )]
+    Version { client: u32, node: u32 },
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("nothing was done: {0}")]
+    NoQuorum(NoQuorum),
+    #[error(
+        "this may or may not take effect: {0}. Then check with `rota jobs --all` or \
+         `rota policy show` before you try again"
+    )]
+    Unknown(NoQuorum),
+    /// Something that the request needs is missing or broken, as the text says.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NoQuorum {
+    /// The voters that do not answer.
+    pub missing: Vec<String>,
+}
+
+impl std::fmt::Display for NoQuorum {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.missing.join(", ").as_str() {
+            "" => write!(f, "the cluster has no leader; see the nodes' logs"),
+            names => write!(f, "the cluster has no quorum; bring back {names}"),
+        }
+    }
+}

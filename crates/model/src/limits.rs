@@ -1,0 +1,18 @@
+//! The bounds on input. `docs/commands.md` states them for users.
+
+pub const SCRIPT_BYTES: usize = 4 << 20;
+/// Linux itself refuses to start a program with more than 2 MiB of arguments and environment.
+pub const ENVIRONMENT_BYTES: usize = 2 << 20;
+pub const COMMAND_BYTES: usize = 2 << 20;
+pub const PATH_BYTES: usize = 4096;
+pub const JOB_NAME_BYTES: usize = 256;
+pub const NODE_NAME_BYTES: usize = 64;
+pub const LICENSE_NAME_BYTES: usize = 64;
+pub const LICENSES_PER_JOB: usize = 64;
+pub const POLICY_BYTES: usize = 256 << 10;
+pub const ARRAY_TASKS: u32 = 10_000_000;
+/// Evenly spaced indexes make one part, however many they are.
+pub const ARRAY_PARTS: usize = 65_536;
+pub const TARGETS_PER_REQUEST: usize = 100_000;
+/// A century: far beyond any real limit, and far from overflowing a clock.
+pub const DURATION_SECONDS: u64 = 36_500 * 86_400;

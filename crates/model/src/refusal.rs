@@ -1,0 +1,62 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{Demand, JobId, LicenseName, Resources, Target, Trust};
+
+/// Why the cluster said no. A refused request changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{what} is {bytes} bytes long, and the limit is {limit}; shorten it")]
+    TooLarge { what: String, bytes: u64, limit: u64 },
+    #[error(
+        "no box can give a job {demand}: the largest, {node}, has {capacity}; \
+         ask for less, or add a larger box"
+    )]
+    NoBoxFits { demand: Demand, node: String, capacity: Resources },
+    #[error(
+        "the policy has no license {name} ({}); an administrator can add it with \
+         `rota policy apply`",
+        listing(.known)
+    )]
+    UnknownLicense { name: LicenseName, known: Vec<LicenseName> },
+    #[error("the job asks for {asked} seats of {name}, and the policy has {total}; ask for fewer")]
+    TooManySeats { name: LicenseName, asked: u32, total: u32 },
+    #[error("there is no job {0}; `rota jobs --all` lists them")]
+    NoSuchJob(Target),
+    #[error("job {job} belongs to {owner}; only that user or an administrator may do this")]
+    NotYours { job: JobId, owner: String },
+    #[error("job {0} is not waiting, so it cannot be held; `rota cancel` stops a running job")]
+    NotWaiting(Target),
+    #[error("only an administrator may do this: root, or a user in the policy's `admins`")]
+    AdminOnly,
+    #[error("this cluster belongs to {0} and serves nobody else; start your own with `rota up`")]
+    PrivateCluster(String),
+    #[error("the invitation is wrong or has expired; get a new one with `rota invite` on a member")]
+    BadInvitation,
+    #[error("the cluster already has a node named {0}; choose another with --name")]
+    NameTaken(String),
+    #[error("this cluster's nodes all run as {0}; start this one as {0} too")]
+    WrongTrust(Trust),
+    /// Never reaches a user: whoever proposed the command looks at the ledger again.
+    #[error("the command was made for an older state of the ledger")]
+    Outdated,
+}
+
+fn listing(known: &[LicenseName]) -> String {
+    let names: Vec<String> = known.iter().map(LicenseName::to_string).collect();
+    format!("it has {}", if names.is_empty() { "none".into() } else { names.join(", ") })
+}
+
+impl Refusal {
+    pub fn invalid_unless(holds: bool, message: &str) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::Invalid(message.into())) }
+    }
+
+    pub fn if_over(what: &str, bytes: usize, limit: usize) -> Result<(), Self> {
+        if bytes <= limit {
+            return Ok(());
+        }
+        Err(Self::TooLarge { what: what.into(), bytes: bytes as u64, limit: limit as u64 })
+    }
+}

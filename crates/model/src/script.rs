@@ -1,0 +1,98 @@
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use crate::{Blob, limits};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// A job's script as it will run, and what was done to the file's bytes to get there.
+#[derive(Debug)]
+pub struct Script {
+    pub text: Blob,
+    pub had_crlf: bool,
+    pub has_interpreter: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ScriptError {
+    #[error("it is empty")]
+    Empty,
+    #[error(
+        "it is not text; save a script as UTF-8, or submit a program with `rota submit -- PROGRAM`"
+    )]
+    Binary,
+    #[error(
+        "it is larger than {} MiB; keep data in files beside the script",
+        limits::SCRIPT_BYTES >> 20
+    )]
+    TooLarge,
+}
+
+impl Script {
+    /// Undoes what Windows editors do to a script.
+    pub fn clean(saved: &[u8]) -> Result<Self, ScriptError> {
+        let bytes = saved.strip_prefix(BYTE_ORDER_MARK).unwrap_or(saved);
+        let start = bytes.trim_ascii_start();
+        // As in a shell, only the first line tells text from a program: archives ride below it.
+        let first_line = start.split_inclusive(|&byte| byte == b'\n').next();
+        let first_line = first_line.ok_or(ScriptError::Empty)?;
+        if first_line.contains(&0) {
+            return Err(ScriptError::Binary);
+        }
+        if saved.len() > limits::SCRIPT_BYTES {
+            return Err(ScriptError::TooLarge);
+        }
+        let has_interpreter = interpreter(start).is_some();
+        let mut text = if has_interpreter { start } else { bytes }.to_vec();
+        let had_crlf = !text.contains(&0) && text.windows(2).any(|pair| pair == b"\r\n");
+        if had_crlf {
+            let lines = text.split_inclusive(|&byte| byte == b'\n');
+            let unix = lines.flat_map(|line| match line.strip_suffix(b"\r\n") {
+                Some(content) => [content, b"\n"],
+                None => [line, b""],
+            });
+            text = unix.flatten().copied().collect();
+        }
+        Ok(Self { text: text.into(), had_crlf, has_interpreter })
+    }
+}
+
+/// The program of a `#!` line and its one optional argument, split as the kernel splits them.
+pub fn interpreter(script: &[u8]) -> Option<Vec<&OsStr>> {
+    let line = script.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?.trim_ascii();
+    let words = line.splitn(2, u8::is_ascii_whitespace).map(<[u8]>::trim_ascii);
+    (!line.is_empty()).then(|| words.map(OsStr::from_bytes).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_saved_on_windows_runs_like_a_clean_one() {
+        let clean = "#!/bin/bash -l\necho 'a\rb'\n";
+        for saved in [
+            clean,
+            "#!/bin/bash -l\r\necho 'a\rb'\r\n",
+            "#!/bin/bash -l\necho 'a\rb'\r\n",
+            "\u{feff}\r\n  #!/bin/bash -l\r\necho 'a\rb'\r\n",
+        ] {
+            assert_eq!(&*Script::clean(saved.as_bytes()).unwrap().text, clean.as_bytes());
+        }
+    }
+
+    #[test]
+    fn what_is_no_script_is_refused() {
+        assert_eq!(Script::clean(b" \n").unwrap_err(), ScriptError::Empty);
+        assert_eq!(Script::clean(b"\x7fELF\x02\x01\0\0").unwrap_err(), ScriptError::Binary);
+        assert_eq!(Script::clean(b"\xff\xfe#\0!\0").unwrap_err(), ScriptError::Binary);
+    }
+
+    #[test]
+    fn the_interpreter_has_at_most_one_argument() {
+        assert_eq!(interpreter(b"#! /bin/env  -S a b \nx").unwrap(), ["/bin/env", "-S a b"]);
+        assert_eq!(interpreter(b"#!/bin/sh").unwrap(), ["/bin/sh"]);
+        assert_eq!(interpreter(b"#!\n"), None);
+        assert_eq!(interpreter(b"echo"), None);
+    }
+}

@@ -1,0 +1,78 @@
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Array, Demand, OutputPattern, Refusal, limits};
+
+/// What a user asked for, apart from the script and the environment, which are stored by hash.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub name: String,
+    pub demand: Demand,
+    pub time_limit: Option<Duration>,
+    pub array: Option<Array>,
+    /// Whether a task may run again after its box was lost under it.
+    pub requeue: bool,
+    /// With a script, the first word is the path that it was read from.
+    pub command: Vec<OsString>,
+    pub workdir: OsString,
+    pub umask: u32,
+    pub io: Io,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Io {
+    /// Connected to the client that submitted the job.
+    Attached,
+    /// Without a file of its own, standard error goes to the output.
+    Files { output: OutputPattern, error: Option<OutputPattern> },
+}
+
+impl JobSpec {
+    pub fn task_count(&self) -> u32 {
+        self.array.as_ref().map_or(1, Array::size)
+    }
+
+    /// A job that is no array has the one index 0.
+    pub fn index_of(&self, task: u32) -> u32 {
+        self.array.as_ref().and_then(|array| array.index_of(task)).unwrap_or(0)
+    }
+
+    /// Any local user can send any bytes to a node, so nothing here is taken on trust.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let ensure = Refusal::invalid_unless;
+        let words = || self.command.iter().map(|word| word.as_bytes());
+        let mut paths = vec![self.workdir.as_bytes()];
+        if let Io::Files { output, error } = &self.io {
+            paths.extend(error.iter().chain([output]).map(OutputPattern::bytes));
+        }
+        let seconds = self.time_limit.map_or(1, |limit| limit.as_secs());
+
+        ensure(!self.name.is_empty(), "a job's name cannot be empty")?;
+        ensure(
+            !self.name.contains(char::is_control),
+            "a job's name cannot hold line breaks or other control characters",
+        )?;
+        Refusal::if_over("the job's name", self.name.len(), limits::JOB_NAME_BYTES)?;
+        ensure(self.demand.cpus > 0, "a job needs at least one CPU")?;
+        ensure(!self.demand.licenses.values().any(|&n| n == 0), "ask for at least one seat")?;
+        ensure(self.demand.licenses.len() <= limits::LICENSES_PER_JOB, "too many licenses")?;
+        ensure((1..=limits::DURATION_SECONDS).contains(&seconds), "the time limit is no duration")?;
+        ensure(self.array.as_ref().is_none_or(Array::is_valid), "the array is malformed")?;
+        ensure(words().next().is_some_and(|word| !word.is_empty()), "the command is empty")?;
+        let command_bytes = words().map(|word| word.len() + 1).sum();
+        Refusal::if_over("the command", command_bytes, limits::COMMAND_BYTES)?;
+        ensure(Path::new(&self.workdir).is_absolute(), "the working directory must be absolute")?;
+        for path in &paths {
+            Refusal::if_over("a path", path.len(), limits::PATH_BYTES)?;
+        }
+        ensure(words().chain(paths).all(|text| !text.contains(&0)), "a word holds a NUL byte")?;
+        ensure(
+            self.io != Io::Attached || (self.array.is_none() && !self.requeue),
+            "an attached job is one task that runs once",
+        )
+    }
+}
