@@ -1,1 +1,33 @@
+//! How nodes reach one another: QUIC with mutual TLS, on one UDP port.
 
+mod identity;
+mod invitation;
+mod network;
+mod tls;
+
+pub use identity::{Authority, Credentials, KeyError, NodeKey, key_digest, sha256};
+pub use invitation::{Invitation, InvitationError};
+pub use network::{Caller, Network, bind, knock};
+
+#[derive(Debug, thiserror::Error)]
+pub enum NetError {
+    #[error("no answer")]
+    Silent,
+    #[error("it is not a member")]
+    Stranger,
+    #[error("the node there belongs to another cluster")]
+    OtherCluster,
+    #[error("the node there speaks another version of the protocol")]
+    OtherVersion,
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+}
+
+/// From the kernel's generator.
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("Linux always has random bytes to give");
+    bytes
+}

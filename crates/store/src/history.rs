@@ -1,0 +1,216 @@
+//! Finished jobs, in SQLite. The history grows without bound, so it is not part of a snapshot:
+//! a node fetches what it lacks from its peers.
+//!
+//! Only `add`, `recent` and `has_news` return without touching the disk.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rota_format::file::{Fault, Format};
+use rota_ledger::{Finished, Job};
+use rota_model::JobId;
+use rusqlite::{Connection, Params, params};
+use tokio::sync::Notify;
+
+use crate::lock;
+
+/// SQLite has no checksums of its own, so each row's record is sealed like a file.
+const RECORD: Format = Format { magic: *b"rota job", version: 1 };
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"rota");
+const SCHEMA_VERSION: u32 = 1;
+/// rota reads only `id`, `serial` and `record`. The rest is for people who query the file.
+const SCHEMA: &str = "
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY,
+        serial INTEGER NOT NULL UNIQUE,
+        user TEXT NOT NULL,
+        name TEXT NOT NULL,
+        state TEXT NOT NULL,
+        tasks INTEGER NOT NULL,
+        submitted_ms INTEGER NOT NULL,
+        started_ms INTEGER,
+        ended_ms INTEGER,
+        record BLOB NOT NULL
+    ) STRICT";
+const PAGE_ROWS: usize = 2000;
+const PAGE_BYTES: usize = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct HistoryError {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Format(#[from] Fault),
+}
+
+pub struct History {
+    path: PathBuf,
+    /// Jobs that are not in the database yet. Until a snapshot, the log can make them again.
+    unwritten: Mutex<BTreeMap<JobId, Finished>>,
+    news: Notify,
+    database: Mutex<Database>,
+}
+
+struct Database {
+    connection: Connection,
+    /// Every serial up to this one is known to be there.
+    whole_through: u64,
+}
+
+/// SQLite's integers are signed.
+fn integer(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+impl History {
+    pub(crate) fn open(path: &Path) -> Result<Self, HistoryError> {
+        let connection =
+            connect(path).map_err(|cause| HistoryError { path: path.into(), cause })?;
+        let database = Mutex::new(Database { connection, whole_through: 0 });
+        Ok(Self { path: path.into(), unwritten: Mutex::default(), news: Notify::new(), database })
+    }
+
+    pub fn add(&self, jobs: Vec<Finished>) {
+        if !jobs.is_empty() {
+            lock(&self.unwritten).extend(jobs.into_iter().map(|done| (done.job.id, done)));
+            self.news.notify_one();
+        }
+    }
+
+    /// Returns when there may be something to flush.
+    pub async fn has_news(&self) {
+        self.news.notified().await;
+    }
+
+    /// Finds a job that has only just finished.
+    pub fn recent(&self, id: JobId) -> Option<Arc<Job>> {
+        let unwritten = lock(&self.unwritten);
+        let (_, Finished { job, .. }) = unwritten.range(..=id).next_back()?;
+        job.covers(id).then(|| job.clone())
+    }
+
+    /// The job that had this id, or reserved it for a task.
+    pub fn find(&self, id: JobId) -> Result<Option<Arc<Job>>, HistoryError> {
+        if let Some(job) = self.recent(id) {
+            return Ok(Some(job));
+        }
+        let before = self.select("id <= ? ORDER BY id DESC LIMIT 1", [integer(id.0)])?;
+        Ok(before.into_iter().map(|finished| finished.job).find(|job| job.covers(id)))
+    }
+
+    /// Returns once all that was added is on the disk.
+    pub fn flush(&self) -> Result<(), HistoryError> {
+        self.with_database(|database| {
+            let jobs: Vec<Finished> = lock(&self.unwritten).values().cloned().collect();
+            if !jobs.is_empty() {
+                insert(&mut database.connection, &jobs)?;
+            }
+            let mut unwritten = lock(&self.unwritten);
+            jobs.iter().for_each(|finished| drop(unwritten.remove(&finished.job.id)));
+            Ok(())
+        })
+    }
+
+    /// The next few jobs in order of id, of those that had finished by serial `through`.
+    pub fn page_after(&self, id: JobId, through: u64) -> Result<Vec<Finished>, HistoryError> {
+        self.flush()?;
+        // The plus keeps SQLite from sorting the whole table by way of the other index.
+        self.select("id > ? AND +serial <= ? ORDER BY id", [id.0, through].map(integer))
+    }
+
+    /// The first few of these serials that are here.
+    pub fn page_of(&self, serials: RangeInclusive<u64>) -> Result<Vec<Finished>, HistoryError> {
+        self.flush()?;
+        let bounds = [*serials.start(), *serials.end()].map(integer);
+        self.select("serial BETWEEN ? AND ? ORDER BY serial", bounds)
+    }
+
+    /// The first run of missing serials, up to `through`.
+    pub fn first_gap(&self, through: u64) -> Result<Option<RangeInclusive<u64>>, HistoryError> {
+        self.flush()?;
+        self.with_database(|Database { connection, whole_through }| {
+            let sql = "SELECT serial FROM jobs WHERE serial > ? ORDER BY serial";
+            let mut statement = connection.prepare_cached(sql)?;
+            let mut last_missing = through;
+            for serial in statement.query_map([integer(*whole_through)], |row| row.get(0))? {
+                let serial = i64::cast_unsigned(serial?);
+                if serial > *whole_through + 1 {
+                    last_missing = through.min(serial - 1);
+                    break;
+                }
+                *whole_through = serial;
+            }
+            Ok(Some(*whole_through + 1..=last_missing).filter(|gap| !gap.is_empty()))
+        })
+    }
+
+    fn select(&self, filter: &str, values: impl Params) -> Result<Vec<Finished>, HistoryError> {
+        self.with_database(|database| {
+            let sql = format!("SELECT record FROM jobs WHERE {filter}");
+            let mut statement = database.connection.prepare_cached(&sql)?;
+            let mut rows = statement.query(values)?;
+            let (mut page, mut bytes) = (Vec::new(), 0);
+            while page.len() < PAGE_ROWS
+                && bytes < PAGE_BYTES
+                && let Some(row) = rows.next()?
+            {
+                let record: Vec<u8> = row.get(0)?;
+                bytes += record.len();
+                page.push(RECORD.unseal(&record)?);
+            }
+            Ok(page)
+        })
+    }
+
+    fn with_database<T>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T, Cause>,
+    ) -> Result<T, HistoryError> {
+        work(&mut lock(&self.database))
+            .map_err(|cause| HistoryError { path: self.path.clone(), cause })
+    }
+}
+
+fn connect(path: &Path) -> Result<Connection, Cause> {
+    let connection = Connection::open(path)?;
+    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
+    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        0 => connection.execute_batch(&format!(
+            "BEGIN; {SCHEMA}; PRAGMA application_id = {APPLICATION_ID};
+             PRAGMA user_version = {SCHEMA_VERSION}; COMMIT"
+        ))?,
+        SCHEMA_VERSION => {}
+        found => return Err(Fault::Version { found, known: SCHEMA_VERSION }.into()),
+    }
+    Ok(connection)
+}
+
+/// A replay of the log brings the same jobs again.
+fn insert(connection: &mut Connection, jobs: &[Finished]) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    for finished @ Finished { serial, job } in jobs {
+        let sql = "INSERT OR IGNORE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+        transaction.prepare_cached(sql)?.execute(params![
+            integer(job.id.0),
+            integer(*serial),
+            job.owner,
+            job.spec.name,
+            job.state().name(),
+            job.spec.task_count(),
+            integer(job.submitted_at.0),
+            job.started_at.map(|time| integer(time.0)),
+            job.ended_at.map(|time| integer(time.0)),
+            RECORD.seal(finished),
+        ])?;
+    }
+    transaction.commit()
+}

@@ -1,0 +1,188 @@
+//! Applies committed entries to the ledger, and publishes each new state.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use rota_format::decode;
+use rota_format::file::{self, AtPath};
+use rota_ledger::{Batch, Ledger};
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
+
+use crate::raft::{self, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
+use crate::snapshot::{self, SnapshotFile};
+use crate::{History, StoreError};
+
+/// A snapshot is due when the log has grown by this much, and by as much as the last snapshot took.
+/// So disk use and restart time follow the ledger's size, and each entry pays a fixed share.
+const LOG_GROWTH_BYTES: usize = 2 << 20;
+const ENTRY_OVERHEAD_BYTES: usize = 64;
+
+/// This node's copy of the ledger.
+#[derive(Clone, Debug, Default)]
+pub struct Replica {
+    pub ledger: Ledger,
+    /// The index of the last entry in it.
+    pub index: Option<u64>,
+}
+
+pub struct Machine {
+    ledger: Ledger,
+    meta: SnapshotMeta,
+    published: watch::Sender<Arc<Replica>>,
+    log_bytes: usize,
+    snapshot_due: Arc<Notify>,
+    disk: Arc<Disk>,
+}
+
+struct Disk {
+    history: Arc<History>,
+    file: SnapshotFile,
+    snapshot_bytes: AtomicUsize,
+}
+
+pub struct Builder {
+    ledger: Ledger,
+    meta: SnapshotMeta,
+    disk: Arc<Disk>,
+}
+
+impl Disk {
+    fn save(&self, contents: &[u8]) -> Result<(), StoreError> {
+        // Once the log is purged, no replay can bring back the jobs that finished in it.
+        self.history.flush()?;
+        self.snapshot_bytes.store(contents.len(), Relaxed);
+        Ok(self.file.save_if_newer(contents)?)
+    }
+}
+
+impl Machine {
+    pub(crate) fn open(path: &Path, history: History) -> Result<Self, StoreError> {
+        let contents = file::read_if_present(path)?;
+        let (meta, ledger) = match &contents {
+            Some(saved) => {
+                (snapshot::read_meta(saved).at(path)?, snapshot::read_ledger(saved).at(path)?)
+            }
+            None => (SnapshotMeta::default(), Ledger::default()),
+        };
+        let disk = Disk {
+            history: Arc::new(history),
+            file: SnapshotFile::new(path, meta.last_log_id),
+            snapshot_bytes: contents.map_or(0, |saved| saved.len()).into(),
+        };
+        let machine = Self {
+            ledger,
+            meta,
+            published: watch::Sender::default(),
+            log_bytes: 0,
+            snapshot_due: Arc::default(),
+            disk: Arc::new(disk),
+        };
+        machine.publish();
+        Ok(machine)
+    }
+
+    pub fn replica(&self) -> watch::Receiver<Arc<Replica>> {
+        self.published.subscribe()
+    }
+
+    /// A job is here before it is missing from a published ledger, unless that came in a snapshot.
+    pub fn history(&self) -> Arc<History> {
+        self.disk.history.clone()
+    }
+
+    pub fn snapshot_due(&self) -> Arc<Notify> {
+        self.snapshot_due.clone()
+    }
+
+    fn publish(&self) {
+        let index = self.meta.last_log_id.map(|id| id.index);
+        self.published.send_replace(Arc::new(Replica { ledger: self.ledger.clone(), index }));
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Vec<u8>;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        Ok((self.meta.last_log_id, self.meta.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let mut replies = Vec::new();
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let mut verdicts = Vec::new();
+            match entry.payload {
+                EntryPayload::Blank => {}
+                // Skipping a batch that cannot be read would let the replicas drift apart.
+                EntryPayload::Normal(bytes) => {
+                    let applied = self.ledger.apply(&decode::<Batch>(&bytes)?);
+                    self.disk.history.add(applied.finished);
+                    self.log_bytes += bytes.len() + ENTRY_OVERHEAD_BYTES;
+                    verdicts = applied.verdicts;
+                }
+                EntryPayload::Membership(members) => {
+                    self.meta.last_membership = StoredMembership::new(Some(entry.log_id), members);
+                }
+            }
+            self.meta.last_log_id = Some(entry.log_id);
+            replies.extend(responder.map(|responder| (responder, verdicts)));
+            // A long catch-up must not keep the heartbeats waiting.
+            tokio::task::coop::consume_budget().await;
+        }
+        // Whoever hears of a write must be able to read it.
+        self.publish();
+        replies.into_iter().for_each(|(responder, verdicts)| responder.send(verdicts));
+        if self.log_bytes > LOG_GROWTH_BYTES.max(self.disk.snapshot_bytes.load(Relaxed)) {
+            self.log_bytes = 0;
+            self.snapshot_due.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        Builder { ledger: self.ledger.clone(), meta: self.meta.clone(), disk: self.disk.clone() }
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, contents: Vec<u8>) -> io::Result<()> {
+        let disk = self.disk.clone();
+        let install = move || {
+            let ledger = snapshot::read_ledger(&contents).at(&disk.file.path)?;
+            disk.save(&contents).map(|()| ledger)
+        };
+        self.ledger = spawn_blocking(install).await??;
+        self.meta = meta.clone();
+        self.log_bytes = 0;
+        self.publish();
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        let path = self.disk.file.path.clone();
+        let contents = spawn_blocking(move || file::read_if_present(&path)).await??;
+        contents.map(raft::snapshot_from).transpose()
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = Vec<u8>;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let (ledger, meta, disk) = (self.ledger.clone(), self.meta.clone(), self.disk.clone());
+        let build = move || {
+            let contents = snapshot::encode(&meta, &ledger);
+            disk.save(&contents)?;
+            Ok(Snapshot { meta, snapshot: contents })
+        };
+        spawn_blocking(build).await?
+    }
+}

@@ -1,0 +1,146 @@
+//! The settings of TLS and QUIC.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn_proto::HashedConnectionIdGenerator;
+use rota_model::Digest;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, WebPkiServerVerifier};
+use rustls::crypto::{CryptoProvider, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+use crate::{Credentials, NetError, sha256};
+
+/// The version of everything that nodes say to each other.
+const PROTOCOL: &[u8] = b"rota/1";
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn roots(authority: &CertificateDer<'_>) -> Result<Arc<RootCertStore>, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add(authority.clone())?;
+    Ok(Arc::new(roots))
+}
+
+/// The authority's certificate goes along, for a newcomer who knows only its hash.
+fn chain(credentials: &Credentials) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+    let chain = [&credentials.certificate, &credentials.authority_certificate];
+    let key = PrivateKeyDer::Pkcs8(credentials.key.secret.to_vec().into());
+    (chain.map(|der| der.to_vec().into()).into(), key)
+}
+
+/// quinn's defaults suit the internet. These suit a LAN.
+fn transport() -> Arc<quinn::TransportConfig> {
+    let mut config = quinn::TransportConfig::default();
+    config
+        .initial_rtt(Duration::from_millis(10))
+        .keep_alive_interval(Some(Duration::from_secs(1)))
+        .max_idle_timeout(Some(quinn::VarInt::from_u32(4000).into()))
+        .max_concurrent_bidi_streams(4096u32.into())
+        .max_concurrent_uni_streams(0u32.into())
+        .datagram_receive_buffer_size(None);
+    Arc::new(config)
+}
+
+/// With the same keys after a restart, a node can tell its peers at once that their old
+/// connections are dead.
+pub(crate) fn endpoint(credentials: &Credentials) -> quinn::EndpointConfig {
+    let derive = |purpose: &[u8]| sha256(&[purpose, &credentials.key.secret].concat()).0;
+    let reset_key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &derive(b"reset"));
+    let id_key =
+        derive(b"connection ids").into_iter().fold(0, |key, byte| key << 8 | u64::from(byte));
+    let mut config = quinn::EndpointConfig::new(Arc::new(reset_key));
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
+    config
+}
+
+/// A caller without a certificate gets in too, but may only ask to join.
+pub(crate) fn server(credentials: &Credentials) -> Result<quinn::ServerConfig, NetError> {
+    let roots = roots(&CertificateDer::from(&credentials.authority_certificate[..]))?;
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider());
+    let (chain, key) = chain(credentials);
+    let mut tls = rustls::ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_client_cert_verifier(
+            verifier.allow_unauthenticated().build().map_err(io::Error::other)?,
+        )
+        .with_single_cert(chain, key)?;
+    tls.alpn_protocols = vec![PROTOCOL.into()];
+    let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
+    let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
+    config.transport_config(transport());
+    Ok(config)
+}
+
+pub(crate) fn client(
+    authority: Digest,
+    credentials: Option<&Credentials>,
+) -> Result<quinn::ClientConfig, NetError> {
+    let builder = rustls::ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(PinnedAuthority(authority)));
+    let mut tls = match credentials.map(chain) {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
+        None => builder.with_no_client_auth(),
+    };
+    tls.alpn_protocols = vec![PROTOCOL.into()];
+    // All nodes have one name, so a ticket would be offered to the wrong ones.
+    tls.resumption = Resumption::disabled();
+    let crypto = QuicClientConfig::try_from(tls).map_err(io::Error::other)?;
+    let mut config = quinn::ClientConfig::new(Arc::new(crypto));
+    config.transport_config(transport());
+    Ok(config)
+}
+
+/// The usual checks, against the one authority whose certificate has this hash.
+#[derive(Debug)]
+struct PinnedAuthority(Digest);
+
+impl ServerCertVerifier for PinnedAuthority {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let authority = chain.iter().find(|der| sha256(der) == self.0);
+        let roots = roots(authority.ok_or(CertificateError::UnknownIssuer)?)?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots, provider()).build();
+        let verifier = verifier.map_err(|error| rustls::Error::General(error.to_string()))?;
+        verifier.verify_server_cert(certificate, &[], name, ocsp, now)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Err(rustls::PeerIncompatible::Tls13RequiredForQuic.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let algorithms = provider().signature_verification_algorithms;
+        verify_tls13_signature(message, certificate, signature, &algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        vec![SignatureScheme::ED25519]
+    }
+}
