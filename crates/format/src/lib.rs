@@ -4,6 +4,8 @@ pub mod file;
 
 mod codec;
 mod frame;
+mod socket;
 
 pub use codec::{DecodeError, decode, decode_large, encode};
 pub use frame::{Link, MAX_FRAME_BYTES, Receiver, Sender, frame, read_frame};
+pub use socket::SocketDir;

@@ -1,1 +1,30 @@
+//! The processes that run jobs, and that outlive the daemon.
+//!
+//! ```text
+//! daemon ── zygote ──▶ keeper   one for each grant: limits, the lease, an attached job's pipes
+//!                        └─ runner   the user: opens the user's paths, starts each task in turn
+//!                             └─ task
+//! ```
+//!
+//! Keeper and runner write what happens to the grant's journal, which is all that a later daemon
+//! needs in order to report it.
 
+mod account;
+mod clock;
+mod control;
+mod family;
+mod journal;
+mod keeper;
+mod launch;
+mod protocol;
+mod reader;
+mod runner;
+mod streams;
+mod work;
+mod zygote;
+
+pub use account::Account;
+pub use clock::uptime;
+pub use protocol::{Assignment, Call, Directive, News, Order, ReadError, ReadReply};
+pub use work::Work;
+pub use zygote::{ZYGOTE_ARGUMENT, Zygote, run_zygote};

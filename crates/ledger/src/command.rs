@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use rota_model::api::Verb;
 use rota_model::{
-    Blob, BootId, Digest, GrantId, Host, JobId, JobSpec, NodeId, Policy, Progress, RequestId,
-    Target, TaskSet, Timestamp, Trust,
+    Blob, BootId, Digest, GrantId, Host, JobId, JobSpec, NodeId, Policy, Progress, Refusal,
+    RequestId, Target, TaskSet, Timestamp, Trust, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -99,6 +99,29 @@ pub struct Placement {
     pub boot: BootId,
     /// Whether the tasks are frozen and given up when the node stays out of touch.
     pub leased: bool,
+}
+
+impl Action {
+    /// The checks that need no ledger. A node makes them too, to keep junk out of the log.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let bytes = |content: &Content| content.bytes.as_ref().map_or(0, |blob| blob.len());
+        match self {
+            Self::Submit(NewJob { spec, script, environment, .. }) => {
+                spec.check()?;
+                Refusal::if_over(
+                    "the script",
+                    script.as_ref().map_or(0, bytes),
+                    limits::SCRIPT_BYTES,
+                )?;
+                Refusal::if_over("the environment", bytes(environment), limits::ENVIRONMENT_BYTES)
+            }
+            Self::Control(_, targets) => Refusal::invalid_unless(
+                targets.len() <= limits::TARGETS_PER_REQUEST,
+                "too many jobs for one command; name them in several",
+            ),
+            Self::SetPolicy(_) | Self::Invite { .. } => Ok(()),
+        }
+    }
 }
 
 impl NewJob {

@@ -40,7 +40,6 @@ pub(crate) struct State {
 /// How many of each there have been.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Counters {
-    pub batches: u64,
     pub job_ids: u64,
     pub finished_jobs: u64,
     pub grants: u64,
@@ -65,10 +64,6 @@ impl Ledger {
     /// The time of the latest batch.
     pub fn now(&self) -> Timestamp {
         self.state.now
-    }
-
-    pub fn batches_applied(&self) -> u64 {
-        self.state.counters.batches
     }
 
     pub fn charter(&self) -> Option<&Charter> {

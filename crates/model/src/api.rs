@@ -2,19 +2,19 @@
 //!
 //! A connection opens with [`VERSION`], then carries requests, each answered by one or more replies.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::attach::Packet;
-use crate::{Blob, JobId, JobSpec, JobView, Policy, Refusal, RequestId, Status, Target, Timestamp};
+use crate::{
+    Blob, GrantId, JobId, JobSpec, JobView, Policy, Refusal, RequestId, Status, Target, Timestamp,
+};
 
 pub const VERSION: u32 = 1;
 
-pub fn socket_path(node_dir: &Path) -> PathBuf {
-    node_dir.join("rota.sock")
-}
+/// In the node's folder.
+pub const SOCKET: &str = "rota.sock";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -39,7 +39,8 @@ pub enum Request {
     Wait(Target),
     /// Answered by any number of `Output`, then `End`.
     Logs(LogRequest),
-    /// The connection then carries `Packet`s both ways. Closing it cancels the job.
+    /// The connection then carries `Packet`s both ways. `Job` comes when the job has ended, and
+    /// `End` when no more output can. Closing the connection cancels the job.
     Attach(JobId),
 }
 
@@ -117,10 +118,10 @@ pub enum Reply {
     Output(Blob, LogPosition),
     End,
     /// The job's keeper can be reached, again or for the first time: resend what is unacknowledged.
-    Connected,
+    Connected(GrantId),
     Packet(Packet),
-    /// The job's keeper is gone, so no more output will come.
-    Disconnected,
+    /// So many finished jobs are known only to nodes that are down.
+    Missing(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -73,8 +73,14 @@ impl Array {
 
     /// The indexes of `tasks`, as an array that a user could submit again.
     pub fn select(&self, tasks: &TaskSet) -> Self {
-        let chosen = self.indexes().zip(0..).filter(|(_, task)| tasks.contains(*task));
-        Self { strides: compress(chosen.map(|(index, _)| index)), throttle: None }
+        let (mut strides, mut passed) = (self.strides.iter().peekable(), 0);
+        let indexes = tasks.iter().map_while(|task| {
+            while let Some(stride) = strides.next_if(|stride| task - passed >= stride.count()) {
+                passed += stride.count();
+            }
+            strides.peek().map(|stride| stride.first + (task - passed) * stride.step)
+        });
+        Self { strides: compress(indexes), throttle: None }
     }
 
     /// The parser only makes valid arrays, but a client's bytes may hold anything.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::JobId;
+use crate::{JobId, JobSpec};
 
 /// A path with Slurm's `%` patterns.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +58,11 @@ impl OutputPattern {
         Self(if is_array { "rota-%A_%a.out" } else { "rota-%j.out" }.as_bytes().into())
     }
 
+    /// A path that is already expanded, for display.
+    pub fn shown(path: PathBuf) -> Self {
+        Self(path.into_os_string().into_vec().into())
+    }
+
     /// Whether each task of an array gets a file of its own.
     pub fn is_per_task(&self) -> bool {
         self.pieces().any(|piece| matches!(piece, Piece::Field { letter: b'j' | b'J' | b'a', .. }))
@@ -101,7 +106,11 @@ impl OutputPattern {
     }
 }
 
-impl TaskNames<'_> {
+impl<'a> TaskNames<'a> {
+    pub fn of(job: JobId, spec: &'a JobSpec, task: u32, user: &'a str, node: &'a str) -> Self {
+        Self { job, task, index: spec.index_of(task), job_name: &spec.name, user, node }
+    }
+
     fn field(&self, letter: u8, width: usize) -> String {
         let number = |value: u64| format!("{value:0width$}");
         match letter {

@@ -31,6 +31,14 @@ pub enum Io {
     Files { output: OutputPattern, error: Option<OutputPattern> },
 }
 
+impl Io {
+    /// Where standard output goes, or standard error.
+    pub fn file(&self, stderr: bool) -> Option<&OutputPattern> {
+        let Self::Files { output, error } = self else { return None };
+        Some(error.as_ref().filter(|_| stderr).unwrap_or(output))
+    }
+}
+
 impl JobSpec {
     pub fn task_count(&self) -> u32 {
         self.array.as_ref().map_or(1, Array::size)

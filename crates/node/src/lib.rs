@@ -1,1 +1,42 @@
+//! The daemon: the thin layer of I/O around the ledger, the planner and the agent.
+//!
+//! Everything runs on one thread. Whatever may wait for a disk or a directory service goes to
+//! `blocking`, so that it delays no heartbeat.
 
+mod accounts;
+mod archive;
+mod clients;
+mod consensus;
+mod error;
+mod executor;
+mod home;
+mod host;
+mod join;
+mod leader;
+mod lease;
+mod node;
+mod peers;
+mod quorum;
+mod start;
+mod supervisor;
+mod views;
+
+pub use error::NodeError;
+pub use host::DEFAULT_PORT;
+pub use rota_transport::Invitation;
+pub use start::{Options, run};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(done) => done,
+        // The runtime is shutting down, and drops this task next.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+/// A panic ends the process, so nobody lives to see a poisoned lock.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -134,22 +134,29 @@ impl History {
         self.select("serial BETWEEN ? AND ? ORDER BY serial", bounds)
     }
 
-    /// The first run of missing serials, up to `through`.
-    pub fn first_gap(&self, through: u64) -> Result<Option<RangeInclusive<u64>>, HistoryError> {
+    /// The first run of missing serials above `after`, up to `through`.
+    pub fn first_gap(
+        &self,
+        after: u64,
+        through: u64,
+    ) -> Result<Option<RangeInclusive<u64>>, HistoryError> {
         self.flush()?;
         self.with_database(|Database { connection, whole_through }| {
             let sql = "SELECT serial FROM jobs WHERE serial > ? ORDER BY serial";
             let mut statement = connection.prepare_cached(sql)?;
-            let mut last_missing = through;
-            for serial in statement.query_map([integer(*whole_through)], |row| row.get(0))? {
+            let (mut present, mut last_missing) = (after.max(*whole_through), through);
+            for serial in statement.query_map([integer(present)], |row| row.get(0))? {
                 let serial = i64::cast_unsigned(serial?);
-                if serial > *whole_through + 1 {
+                if serial > present + 1 {
                     last_missing = through.min(serial - 1);
                     break;
                 }
-                *whole_through = serial;
+                present = serial;
             }
-            Ok(Some(*whole_through + 1..=last_missing).filter(|gap| !gap.is_empty()))
+            if after <= *whole_through {
+                *whole_through = present;
+            }
+            Ok(Some(present + 1..=last_missing).filter(|gap| !gap.is_empty()))
         })
     }
 

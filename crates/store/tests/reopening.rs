@@ -31,7 +31,7 @@ async fn ids(log: &mut LogStore) -> Vec<LogId> {
 
 fn segments(dir: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> =
-        fs::read_dir(dir.join("log")).unwrap().map(|f| f.unwrap().path()).collect();
+        fs::read_dir(dir.join("raft-log")).unwrap().map(|f| f.unwrap().path()).collect();
     paths.sort();
     paths
 }
@@ -155,14 +155,14 @@ async fn a_snapshot_reopens_with_its_history_and_leaves_a_newcomer_a_gap() {
     assert_eq!(reopened.replica().borrow().ledger, lab.ledger);
     assert_eq!(history.find(JobId(3)).unwrap().unwrap().id, JobId(1));
     assert_eq!(history.find(JobId(6)).unwrap(), None);
-    assert_eq!(history.first_gap(3).unwrap(), None);
+    assert_eq!(history.first_gap(0, 3).unwrap(), None);
 
     let elsewhere = tempfile::tempdir().unwrap();
     let (_, mut newcomer) = rota_store::open(elsewhere.path()).unwrap();
     newcomer.install_snapshot(&snapshot.meta, snapshot.snapshot).await.unwrap();
     for (fetched, gap) in [(2..=2, Some(1..=1)), (1..=1, Some(3..=3)), (1..=3, None)] {
         newcomer.history().add(history.page_of(fetched).unwrap());
-        assert_eq!(newcomer.history().first_gap(3).unwrap(), gap);
+        assert_eq!(newcomer.history().first_gap(0, 3).unwrap(), gap);
     }
 
     let mut damaged = fs::read(dir.path().join("snapshot")).unwrap();

@@ -7,7 +7,7 @@ mod tls;
 
 pub use identity::{Authority, Credentials, KeyError, NodeKey, key_digest, sha256};
 pub use invitation::{Invitation, InvitationError};
-pub use network::{Caller, Network, bind, knock};
+pub use network::{Caller, Calls, Network, bind, knock};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NetError {

@@ -32,6 +32,9 @@ pub enum Caller {
     Applicant,
 }
 
+/// The streams that others open.
+pub type Calls = mpsc::Receiver<(Caller, Link)>;
+
 /// One connection to each peer, whichever side dialed it, and a stream for each request.
 pub struct Network {
     endpoint: Endpoint,
@@ -71,12 +74,11 @@ pub async fn knock(invitation: &Invitation) -> Result<Link, NetError> {
 }
 
 impl Network {
-    /// Also returns the streams that others open.
     pub fn start(
         socket: UdpSocket,
         credentials: &Credentials,
         roster: Roster,
-    ) -> Result<(Arc<Self>, mpsc::Receiver<(Caller, Link)>), NetError> {
+    ) -> Result<(Arc<Self>, Calls), NetError> {
         let (config, server) = (tls::endpoint(credentials), tls::server(credentials)?);
         let mut endpoint =
             Endpoint::new(config, Some(server), socket, Arc::new(quinn::TokioRuntime))?;

@@ -30,7 +30,7 @@ impl Ledger {
 
     /// With `execute`, lets the leader try a batch on a copy while it is still putting it together.
     pub fn begin_batch(&mut self, time: Timestamp) {
-        self.state.counters.batches += 1;
+        self.retired.clear();
         self.state.replies.advance(time.since(self.state.now));
         self.state.now = time;
     }

@@ -2,9 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::{Outcome, Verb};
-use rota_model::{
-    Demand, Digest, JobId, Memory, Refusal, RequestId, Target, TaskSet, Trust, limits,
-};
+use rota_model::{Demand, Digest, JobId, Memory, Refusal, RequestId, Target, TaskSet, Trust};
 
 use super::ensure_current;
 use crate::{Action, Caller, Job, Ledger, NewJob, Verdict};
@@ -27,6 +25,7 @@ impl Ledger {
         {
             return Err(Refusal::PrivateCluster(owner.clone()));
         }
+        action.check()?;
         match action {
             Action::Submit(new) => return self.submit(caller, new).map(Outcome::Submitted),
             Action::Control(verb, targets) => return self.control(caller, *verb, targets),
@@ -44,10 +43,6 @@ impl Ledger {
     }
 
     fn submit(&mut self, caller: &Caller, new: &NewJob) -> Result<JobId, Refusal> {
-        new.spec.check()?;
-        let bytes = |content: &crate::Content| content.bytes.as_ref().map_or(0, |blob| blob.len());
-        Refusal::if_over("the script", new.script.as_ref().map_or(0, bytes), limits::SCRIPT_BYTES)?;
-        Refusal::if_over("the environment", bytes(&new.environment), limits::ENVIRONMENT_BYTES)?;
         self.check_feasible(&new.spec.demand)?;
         ensure_current(new.contents().all(|content| self.state.contents.can_retain(content)))?;
 
@@ -92,10 +87,6 @@ impl Ledger {
     }
 
     fn control(&mut self, caller: &Caller, verb: Verb, targets: &[Target]) -> Verdict {
-        Refusal::invalid_unless(
-            targets.len() <= limits::TARGETS_PER_REQUEST,
-            "too many jobs for one command; name them in several",
-        )?;
         let mut changes = Vec::new();
         let mut unchanged = Vec::new();
         for &target in targets {

@@ -1,0 +1,237 @@
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::{Duration, SystemTime};
+
+use rota_model::api::{
+    Failure, LogPosition, LogRequest, Outcome, Reading, Reply, Request, Submission, Verb, Write,
+};
+use rota_model::{JobId, JobView, Policy, RequestId, Status, Target};
+
+use crate::ClientError;
+use crate::connection::Connection;
+
+/// How long a call waits for its node to come back.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// The same, for a call that follows a job.
+pub(crate) const LONG_PATIENCE: Duration = Duration::from_secs(300);
+/// Well within the time for which the ledger knows a repeated write.
+const WRITE_REPEATED_WITHIN: Duration = Duration::from_secs(120);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(25);
+
+type Result<T, E = ClientError> = std::result::Result<T, E>;
+
+pub struct Client {
+    dir: PathBuf,
+    connection: Option<Connection>,
+    /// Called when a call that follows a job has been without its node for a while.
+    pub on_outage: fn(),
+}
+
+/// Jobs in order of id.
+#[derive(Debug)]
+pub struct Listing {
+    pub jobs: Reading<Vec<JobView>>,
+    /// How many finished jobs are known only to nodes that are down.
+    pub missing: u64,
+}
+
+impl Client {
+    pub fn connect(dir: PathBuf) -> Result<Self> {
+        match Connection::open(&dir) {
+            Ok(connection) => Ok(Self { dir, connection: Some(connection), on_outage: || {} }),
+            Err(cause) => Err(match cause.kind() {
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused => ClientError::NoNode(dir),
+                _ => ClientError::Unreachable { dir, cause },
+            }),
+        }
+    }
+
+    pub fn submit(&mut self, submission: Submission) -> Result<JobId> {
+        match self.write(Write::Submit(Box::new(submission)))? {
+            Outcome::Submitted(job) => Ok(job),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    /// Returns the targets for which there was nothing to do.
+    pub fn control(&mut self, verb: Verb, targets: Vec<Target>) -> Result<Vec<Target>> {
+        match self.write(Write::Control(verb, targets))? {
+            Outcome::Controlled { unchanged } => Ok(unchanged),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) -> Result<()> {
+        self.write(Write::SetPolicy(policy)).map(drop)
+    }
+
+    pub fn invite(&mut self, valid_for: Duration) -> Result<String> {
+        match self.ask(&Request::Invite { valid_for })? {
+            Reply::Invitation(invitation) => Ok(invitation),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    pub fn status(&mut self) -> Result<Reading<Status>> {
+        match self.ask(&Request::Status)? {
+            Reply::Status(status) => Ok(status),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    pub fn policy(&mut self) -> Result<Reading<Policy>> {
+        match self.ask(&Request::Policy)? {
+            Reply::Policy(policy) => Ok(policy),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    pub fn job(&mut self, target: Target) -> Result<Reading<JobView>> {
+        match self.ask(&Request::Job(target))? {
+            Reply::Job(job) => Ok(job),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    /// `all` includes finished jobs.
+    pub fn jobs(&mut self, all: bool, user: Option<String>) -> Result<Listing> {
+        let request = Request::Jobs { all, user };
+        self.converse(PATIENCE, |connection| {
+            connection.send(&request);
+            let (mut jobs, mut missing) = (None::<Reading<Vec<JobView>>>, 0);
+            loop {
+                match (next(connection)?, &mut jobs) {
+                    (Reply::Missing(count), _) => missing = count,
+                    (Reply::Jobs(page), Some(jobs)) => jobs.value.extend(page.value),
+                    (Reply::Jobs(page), None) => jobs = Some(page),
+                    _ => break,
+                }
+            }
+            let mut jobs = jobs.ok_or(ClientError::Confused)?;
+            jobs.value.sort_by_key(|job| job.target.id);
+            Ok(Listing { jobs, missing })
+        })
+    }
+
+    /// Returns the job's end. Until then `on_change` sees it up to ten times a second.
+    pub fn wait(&mut self, target: Target, mut on_change: impl FnMut(&JobView)) -> Result<JobView> {
+        self.converse(LONG_PATIENCE, |connection| {
+            connection.send(&Request::Wait(target));
+            loop {
+                match next(connection)? {
+                    Reply::Job(job) if job.value.state.is_final() => return Ok(job.value),
+                    Reply::Job(job) => on_change(&job.value),
+                    _ => return Err(ClientError::Confused.into()),
+                }
+            }
+        })
+    }
+
+    /// Copies one task's output file to `sink`: with `follow`, until the task has ended.
+    pub fn logs(
+        &mut self,
+        target: Target,
+        stderr: bool,
+        follow: bool,
+        sink: &mut impl io::Write,
+    ) -> Result<()> {
+        let mut request = LogRequest { target, stderr, follow, from: LogPosition::default() };
+        self.converse(if follow { LONG_PATIENCE } else { PATIENCE }, |connection| {
+            connection.send(&Request::Logs(request));
+            while let Reply::Output(bytes, position) = next(connection)? {
+                sink.write_all(&bytes).and_then(|()| sink.flush()).map_err(ClientError::Output)?;
+                request.from = position;
+            }
+            Ok(())
+        })
+    }
+
+    fn ask(&mut self, request: &Request) -> Result<Reply> {
+        self.converse(PATIENCE, |connection| {
+            connection.send(request);
+            next(connection)
+        })
+    }
+
+    fn write(&mut self, write: Write) -> Result<Outcome> {
+        let mut id = RequestId([0; 16]);
+        getrandom::fill(&mut id.0).expect("Linux always has random bytes to give");
+        let request = Request::Write { id, write };
+        // The wall clock runs on while this process is stopped, or its box asleep.
+        let (began, tries) = (SystemTime::now(), Cell::new(0));
+        let reply = self.converse(PATIENCE, |connection| {
+            let is_late = !began.elapsed().is_ok_and(|time| time < WRITE_REPEATED_WITHIN);
+            if tries.replace(tries.get() + 1) > 0 && is_late {
+                return Err(ClientError::Unknown.into());
+            }
+            connection.send(&request);
+            next(connection)
+        });
+        match reply {
+            Ok(Reply::Done(outcome)) => Ok(outcome),
+            Ok(_) => Err(ClientError::Confused),
+            Err(ClientError::Lost(_)) => Err(ClientError::Unknown),
+            Err(ClientError::Failed(Failure::NoQuorum(who))) if tries.get() > 1 => {
+                Err(Failure::Unknown(who).into())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Starts `talk` over whenever the connection breaks.
+    pub(crate) fn converse<T>(
+        &mut self,
+        patience: Duration,
+        mut talk: impl FnMut(&mut Connection) -> Result<T, Break>,
+    ) -> Result<T> {
+        loop {
+            let mut connection =
+                self.connection.take().map_or_else(|| self.reconnect(patience), Ok)?;
+            match talk(&mut connection) {
+                Ok(done) => {
+                    self.connection = Some(connection);
+                    return Ok(done);
+                }
+                Err(Break::Failed(error)) => return Err(error),
+                Err(Break::Disconnected) => sleep(RECONNECT_PAUSE),
+            }
+        }
+    }
+
+    fn reconnect(&self, patience: Duration) -> Result<Connection> {
+        let tries = |span: Duration| span.as_millis() / RECONNECT_PAUSE.as_millis();
+        for tried in 0..tries(patience) {
+            if let Ok(connection) = Connection::open(&self.dir) {
+                return Ok(connection);
+            }
+            if tried == tries(PATIENCE) {
+                (self.on_outage)();
+            }
+            sleep(RECONNECT_PAUSE);
+        }
+        Err(ClientError::Lost(self.dir.clone()))
+    }
+}
+
+/// Why a conversation ended early.
+pub(crate) enum Break {
+    Disconnected,
+    Failed(ClientError),
+}
+
+impl From<ClientError> for Break {
+    fn from(error: ClientError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(crate) fn next(connection: &mut Connection) -> Result<Reply, Break> {
+    match connection.receive() {
+        Ok(Reply::Failed(failure)) => Err(ClientError::Failed(failure).into()),
+        Ok(reply) => Ok(reply),
+        Err(error) if error.kind() == ErrorKind::InvalidData => Err(ClientError::Confused.into()),
+        Err(_) => Err(Break::Disconnected),
+    }
+}

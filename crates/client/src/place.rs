@@ -1,0 +1,37 @@
+//! Where a node's folder is.
+
+use std::env;
+use std::path::PathBuf;
+
+use nix::unistd::{Uid, gethostname};
+
+use crate::connection::Connection;
+
+const SYSTEM_DIR: &str = "/var/lib/rota";
+
+/// Where this user's `rota up` keeps its files.
+pub fn own_node_dir() -> PathBuf {
+    chosen_dir().or_else(personal_dir).unwrap_or_else(|| SYSTEM_DIR.into())
+}
+
+/// The node that commands talk to: the user's own while it runs, or else the box's.
+pub fn node_dir() -> PathBuf {
+    let system = PathBuf::from(SYSTEM_DIR);
+    let is_wanted = |dir: &PathBuf| !system.exists() || Connection::open(dir).is_ok();
+    chosen_dir().or_else(|| personal_dir().filter(is_wanted)).unwrap_or(system)
+}
+
+fn chosen_dir() -> Option<PathBuf> {
+    env::var_os("ROTA_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from)
+}
+
+/// A lab's home folders are often shared, so each box has a folder of its own in there.
+fn personal_dir() -> Option<PathBuf> {
+    let home = env::home_dir().filter(|_| !Uid::effective().is_root())?;
+    let machine = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
+    let machine = match machine.trim() {
+        "" => gethostname().ok()?,
+        id => id.into(),
+    };
+    Some(home.join(".local/state/rota").join(machine))
+}

@@ -1,0 +1,57 @@
+//! The keeper's socket, and its link to whichever daemon is running.
+
+use std::io;
+
+use rota_format::Link;
+use tokio::net::UnixListener;
+use tokio::sync::{mpsc, watch};
+
+use crate::{Call, Directive, News};
+
+pub(crate) struct Control {
+    /// The latest goes to each daemon that calls.
+    pub news: watch::Sender<Option<News>>,
+    pub directives: mpsc::Receiver<Directive>,
+}
+
+impl Control {
+    /// Also returns the connections that a client's streams arrive on.
+    pub fn start(daemon: Link, listener: UnixListener) -> (Self, mpsc::Receiver<Link>) {
+        let (news, told) = watch::channel(None);
+        let (obey, directives) = mpsc::channel(8);
+        let (attach, attachments) = mpsc::channel(1);
+        tokio::spawn(serve(daemon, told.clone(), obey.clone()));
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                let (told, obey, attach) = (told.clone(), obey.clone(), attach.clone());
+                tokio::spawn(async move {
+                    let mut link = Link::from(socket);
+                    match link.rx.recv().await {
+                        Ok(Call::Control) => drop(serve(link, told, obey).await),
+                        Ok(Call::Attach) => drop(attach.send(link).await),
+                        Err(_) => {}
+                    }
+                });
+            }
+        });
+        (Self { news, directives }, attachments)
+    }
+}
+
+async fn serve(
+    mut daemon: Link,
+    mut news: watch::Receiver<Option<News>>,
+    obey: mpsc::Sender<Directive>,
+) -> io::Result<()> {
+    loop {
+        tokio::select! {
+            Ok(()) = news.changed() => {
+                let latest = news.borrow_and_update().clone();
+                if let Some(latest) = latest {
+                    daemon.tx.send(&latest).await?;
+                }
+            }
+            directive = daemon.rx.recv() => drop(obey.send(directive?).await),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Starts tasks. Runs as the user, so a path that the user gave reaches nothing that they could not.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::libc::O_APPEND;
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
+use nix::sys::signal::SigSet;
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{AccessFlags, Pid, access};
+use rota_model::{Io, OutputPattern, TaskNames, interpreter};
+
+use crate::journal::Origin;
+use crate::{Assignment, family, work};
+
+const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
+const TASK_ID: &str = "ROTA_TASK_ID";
+
+/// The ends of an attached job's standard input, output and error that the job holds.
+pub(crate) type Pipes = [OwnedFd; 3];
+
+pub(crate) struct Launcher<'a> {
+    assignment: &'a Assignment,
+    pipes: Option<Pipes>,
+    arguments: Vec<CString>,
+    /// The last entry is the task's index.
+    environment: Vec<CString>,
+    attributes: PosixSpawnAttr,
+    /// Where the search along `PATH` ended.
+    program: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}", path.display())]
+pub(crate) struct LaunchError {
+    action: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl LaunchError {
+    fn of(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self { action, path: path.into(), cause }
+    }
+
+    /// As a shell would exit.
+    pub fn code(&self) -> u8 {
+        if self.action == "run" && self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(
+        assignment: &'a Assignment,
+        origin: &Origin,
+        pipes: Option<Pipes>,
+    ) -> io::Result<Self> {
+        umask(Mode::from_bits_truncate(assignment.spec.umask));
+        let mut attributes = PosixSpawnAttr::init()?;
+        // In a group of its own, a task's `kill 0` does not reach the runner.
+        attributes.set_flags(
+            PosixSpawnFlags::POSIX_SPAWN_SETPGROUP
+                | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF
+                | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK,
+        )?;
+        attributes.set_sigdefault(&SigSet::all())?;
+        let (arguments, environment) = (arguments(assignment), environment(assignment, origin));
+        Ok(Self { assignment, pipes, arguments, environment, attributes, program: None })
+    }
+
+    pub fn start(&mut self, task: u32) -> Result<Pid, LaunchError> {
+        let Assignment { spec, .. } = self.assignment;
+        let workdir = Path::new(&spec.workdir);
+        std::env::set_current_dir(workdir).map_err(LaunchError::of("enter", workdir))?;
+        self.environment.pop();
+        self.environment.push(variable(TASK_ID, spec.index_of(task).to_string()));
+
+        let Io::Files { output, error } = &spec.io else {
+            let pipes =
+                self.pipes.iter().flatten().map(AsRawFd::as_raw_fd).zip(0..).collect::<Vec<_>>();
+            return self.spawn(&pipes);
+        };
+        let output = self.open(output, task)?;
+        let error = error.as_ref().map(|error| self.open(error, task)).transpose()?;
+        let mut error = error.as_ref().unwrap_or(&output);
+        self.spawn(&[(output.as_raw_fd(), 1), (error.as_raw_fd(), 2)]).inspect_err(|failure| {
+            // The job's record has it too.
+            let _ = error.write_all(format!("rota: {failure}\n").as_bytes());
+        })
+    }
+
+    fn open(&self, pattern: &OutputPattern, task: u32) -> Result<File, LaunchError> {
+        let Assignment { job, spec, user, node, attempt, .. } = self.assignment;
+        let path = pattern.expand(&TaskNames::of(*job, spec, task, user, node));
+        // What an earlier attempt wrote, or another task writes, must stay.
+        let is_fresh = *attempt == 1 && (spec.array.is_none() || pattern.is_per_task());
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(is_fresh).custom_flags(O_APPEND);
+        let opened = options.open(&path).or_else(|error| match (error.kind(), path.parent()) {
+            (io::ErrorKind::NotFound, Some(folder)) => {
+                fs::create_dir_all(folder).and_then(|()| options.open(&path))
+            }
+            _ => Err(error),
+        });
+        opened
+            .map_err(|cause| LaunchError::of("write", &Path::new(&spec.workdir).join(path))(cause))
+    }
+
+    /// Each redirection is a descriptor of the runner's, and its number in the task.
+    fn spawn(&mut self, redirections: &[(i32, i32)]) -> Result<Pid, LaunchError> {
+        let program = match self.program.take() {
+            Some(program) => program,
+            None => self.find_program()?,
+        };
+        let spawn = |path: &Path, arguments: &[&CStr]| {
+            let mut actions = PosixSpawnFileActions::init()?;
+            redirections.iter().try_for_each(|&(from, to)| actions.add_dup2(from, to))?;
+            posix_spawn(path, &actions, &self.attributes, arguments, &self.environment)
+        };
+        let mut arguments: Vec<&CStr> = self.arguments.iter().map(CString::as_c_str).collect();
+        let mut spawned = spawn(&program, &arguments);
+        if spawned == Err(Errno::ENOEXEC) {
+            // As `execvp` does with a script that has no `#!` line.
+            let script = c_string(program.as_os_str().as_bytes());
+            arguments.splice(..1, [c"sh", &script]);
+            spawned = spawn(Path::new("/bin/sh"), &arguments);
+        }
+        let pid =
+            spawned.map_err(|errno| LaunchError::of("run", &program)(explain(&program, errno)))?;
+        self.program = Some(program);
+        Ok(pid)
+    }
+
+    fn find_program(&self) -> Result<PathBuf, LaunchError> {
+        let name = self.arguments[0].as_bytes();
+        let program = Path::new(OsStr::from_bytes(name));
+        if name.contains(&b'/') {
+            return Ok(program.into());
+        }
+        let mut entries = self.environment.iter().map(|entry| entry.as_bytes());
+        let path = entries.find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(DEFAULT_PATH);
+        let mut places =
+            std::env::split_paths(OsStr::from_bytes(path)).map(|dir| dir.join(program));
+        let is_program = |file: &PathBuf| access(file, AccessFlags::X_OK).is_ok() && file.is_file();
+        places.find(is_program).map(|file| Path::new(".").join(file)).ok_or_else(|| {
+            let cause = io::Error::new(io::ErrorKind::NotFound, "it is not in the job's PATH");
+            LaunchError::of("run", program)(cause)
+        })
+    }
+}
+
+/// The kernel's words for the two commonest mistakes point away from them.
+fn explain(program: &Path, errno: Errno) -> io::Error {
+    let error = io::Error::from(errno);
+    let hint = match (errno, fs::metadata(program)) {
+        (Errno::ENOENT, Ok(_)) => {
+            "its interpreter is missing; check its #! line, and that it has Unix line endings"
+        }
+        (Errno::EACCES, Ok(file)) if file.is_file() && file.mode() & 0o111 == 0 => {
+            "it is not executable; `chmod +x` it, or submit it as a script, without `--`"
+        }
+        _ => return error,
+    };
+    io::Error::new(error.kind(), hint)
+}
+
+/// rota reads the `#!` line itself, so a script runs from a disk that is mounted `noexec`, and a
+/// missing interpreter is named.
+fn arguments(assignment: &Assignment) -> Vec<CString> {
+    let script_path = work::path(&assignment.node_dir, assignment.grant, work::SCRIPT);
+    let mut words: Vec<&OsStr> = assignment.spec.command.iter().map(AsRef::as_ref).collect();
+    if let Some(script) = &assignment.script {
+        let interpreter = interpreter(script).unwrap_or_else(|| vec!["bash".as_ref()]);
+        words.splice(..1, interpreter.into_iter().chain([script_path.as_os_str()]));
+    }
+    words.into_iter().map(|word| c_string(word.as_bytes())).collect()
+}
+
+fn environment(assignment: &Assignment, origin: &Origin) -> Vec<CString> {
+    let ours = [
+        variable("ROTA_JOB_ID", assignment.job.to_string()),
+        variable("ROTA_JOB_NAME", &assignment.spec.name),
+        variable("ROTA_CPUS", assignment.spec.demand.cpus.to_string()),
+        variable("ROTA_ATTEMPT", assignment.attempt.to_string()),
+        variable("ROTA_NODE", &assignment.node),
+        variable("ROTA_DIR", &assignment.node_dir),
+        variable(family::MARK, family::mark(origin)),
+        variable(TASK_ID, ""),
+    ];
+    fn name(entry: &[u8]) -> Option<&[u8]> {
+        entry.split(|&byte| byte == b'=').next()
+    }
+    let is_ours = |entry: &[u8]| ours.iter().any(|our| name(our.as_bytes()) == name(entry));
+    let theirs = assignment.environment.split(|&byte| byte == 0);
+    let mut entries: Vec<_> =
+        theirs.filter(|e| !e.is_empty() && !is_ours(e)).map(c_string).collect();
+    entries.extend(ours);
+    entries
+}
+
+fn variable(name: &str, value: impl AsRef<OsStr>) -> CString {
+    c_string(&[name.as_bytes(), b"=", value.as_ref().as_bytes()].concat())
+}
+
+/// The ledger has refused NUL bytes in all but a `#!` line, where an empty word fails to run.
+fn c_string(bytes: &[u8]) -> CString {
+    CString::new(bytes).unwrap_or_default()
+}

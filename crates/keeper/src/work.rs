@@ -1,0 +1,91 @@
+//! The files of the grants on this node: `N.sock`, `N.journal` and `N.script`.
+
+use std::collections::BTreeSet;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use rota_format::file::{AtPath, FileError};
+use rota_format::{Link, SocketDir};
+use rota_model::{BootId, GrantId, Progress};
+use tokio::net::UnixStream;
+
+use crate::journal::Journal;
+use crate::{Call, family};
+
+pub(crate) const JOURNAL: &str = "journal";
+pub(crate) const SCRIPT: &str = "script";
+const SOCKET: &str = "sock";
+
+pub(crate) fn path(node_dir: &Path, grant: GrantId, kind: &str) -> PathBuf {
+    work_dir(node_dir).join(format!("{grant}.{kind}"))
+}
+
+fn work_dir(node_dir: &Path) -> PathBuf {
+    node_dir.join("work")
+}
+
+/// The daemon's view of them. All but `call` block.
+pub struct Work {
+    node_dir: PathBuf,
+    sockets: SocketDir,
+}
+
+impl Work {
+    pub fn open(node_dir: &Path) -> Result<Self, FileError> {
+        let path = work_dir(node_dir);
+        fs::create_dir_all(&path).at(&path)?;
+        // Users must reach their scripts, and nothing else.
+        fs::set_permissions(&path, Permissions::from_mode(0o711)).at(&path)?;
+        Ok(Self { node_dir: node_dir.into(), sockets: SocketDir::open(&path).at(&path)? })
+    }
+
+    /// The grants that were launched and not yet forgotten.
+    pub fn markers(&self) -> Result<BTreeSet<GrantId>, FileError> {
+        let path = work_dir(&self.node_dir);
+        let entries = fs::read_dir(&path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let grant = |entry: &fs::DirEntry| entry.path().file_stem()?.to_str()?.parse().ok();
+        Ok(entries.at(&path)?.iter().filter_map(grant).map(GrantId).collect())
+    }
+
+    /// Makes the start marker, which is the keeper's socket. It exists before the keeper does, so
+    /// a daemon whose call is refused knows that nothing more will start under this grant.
+    pub fn mark(&self, grant: GrantId) -> io::Result<UnixListener> {
+        UnixListener::bind(self.socket(grant))
+    }
+
+    pub async fn call(&self, grant: GrantId, call: Call) -> io::Result<Link> {
+        let mut link = Link::from(UnixStream::connect(self.socket(grant)).await?);
+        link.tx.send(&call).await?;
+        Ok(link)
+    }
+
+    /// What a keeper that is gone had done. Returns once its processes are gone too.
+    pub fn inquest(&self, grant: GrantId, boot: BootId) -> Result<Progress, FileError> {
+        let Some(record) = Journal::read(&path(&self.node_dir, grant, JOURNAL))? else {
+            return Ok(Progress::default());
+        };
+        let progress = record.progress();
+        if let Some(origin) = record.origin.filter(|origin| origin.boot == boot && !progress.ended)
+        {
+            family::kill_orphans(&origin);
+        }
+        Ok(progress)
+    }
+
+    pub fn forget(&self, grant: GrantId) -> Result<(), FileError> {
+        for path in [SCRIPT, JOURNAL, SOCKET].map(|kind| path(&self.node_dir, grant, kind)) {
+            match fs::remove_file(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                removed => removed.at(&path)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn socket(&self, grant: GrantId) -> String {
+        self.sockets.address(&format!("{grant}.{SOCKET}"))
+    }
+}

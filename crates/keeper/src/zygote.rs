@@ -1,0 +1,152 @@
+//! A small process with one thread, which forks keepers for the daemon.
+//!
+//! Forking the daemon itself would be slow, unsound with its threads, and would hand its keys to
+//! processes that become users. Executing the binary anew costs more than a short job does.
+
+use std::io::{self, IoSlice, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::prctl;
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::unistd::{ForkResult, Pid, close, dup2_stdin, setsid};
+use rota_format::{frame, read_frame};
+use rustix::cmsg_space;
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+
+use crate::{News, Order, keeper, reader};
+
+/// A program that uses `Zygote` must call `run_zygote` when this is its first argument.
+pub const ZYGOTE_ARGUMENT: &str = "keeper";
+
+/// The daemon's handle. The process is started when first needed, and again if it dies.
+pub struct Zygote {
+    process: Option<(Child, UnixStream)>,
+    open_files: Rlimit,
+}
+
+impl Default for Zygote {
+    /// Jobs get the limit on open files that holds now, whatever the daemon then raises its own to.
+    fn default() -> Self {
+        Self { process: None, open_files: getrlimit(Resource::Nofile) }
+    }
+}
+
+impl Zygote {
+    /// Returns a link to a new process, which waits for its `Order`. A keeper needs its `marker`.
+    pub fn fork(&mut self, marker: Option<UnixListener>) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let files: Vec<_> =
+            [theirs.as_fd()].into_iter().chain(marker.as_ref().map(AsFd::as_fd)).collect();
+        if let Some((process, socket)) = &mut self.process {
+            if send_files(socket, &files).is_ok() {
+                return Ok(ours);
+            }
+            process.kill()?;
+            process.wait()?;
+        }
+        self.process = None;
+        let (_, socket) = self.process.insert(spawn(self.open_files)?);
+        send_files(socket, &files).map(|()| ours)
+    }
+}
+
+fn spawn(open_files: Rlimit) -> io::Result<(Child, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    // This path is the running binary even after an upgrade has replaced the file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("rota").arg(ZYGOTE_ARGUMENT).env_clear().current_dir("/").process_group(0);
+    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+    let process = command.spawn()?;
+    prlimit(Some(rustix::process::Pid::from_child(&process)), Resource::Nofile, open_files)?;
+    Ok((process, ours))
+}
+
+fn send_files(socket: &UnixStream, files: &[BorrowedFd<'_>]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
+    let mut extras = SendAncillaryBuffer::new(&mut space);
+    extras.push(SendAncillaryMessage::ScmRights(files));
+    net::sendmsg(socket, &[IoSlice::new(&[0])], &mut extras, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// None at the end of the daemon.
+fn receive_files() -> io::Result<Option<Vec<OwnedFd>>> {
+    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
+    let mut extras = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::CMSG_CLOEXEC;
+    let message = net::recvmsg(io::stdin(), &mut [IoSliceMut::new(&mut [0])], &mut extras, flags)?;
+    let files = extras.drain().filter_map(|extra| match extra {
+        RecvAncillaryMessage::ScmRights(files) => Some(files),
+        _ => None,
+    });
+    Ok((message.bytes > 0).then_some(files.flatten().collect()))
+}
+
+/// Returns in the zygote when the daemon ends, and in each process below it when its work does.
+/// The process must have one thread.
+pub fn run_zygote() -> io::Result<()> {
+    prctl::set_name(c"rota-zygote")?;
+    close_inherited_files()?;
+    SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT]).thread_set_mask()?;
+    collect_children_unseen(true)?;
+    while let Some(files) = receive_files()? {
+        // If the fork fails, the daemon sees its link close.
+        if let Ok(None) = fork() {
+            return take_order(files);
+        }
+    }
+    Ok(())
+}
+
+fn take_order(files: Vec<OwnedFd>) -> io::Result<()> {
+    setsid()?;
+    prctl::set_name(c"rota-keeper")?;
+    collect_children_unseen(false)?;
+    dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    let mut files = files.into_iter();
+    let mut daemon = UnixStream::from(files.next().ok_or(io::ErrorKind::InvalidInput)?);
+    match read_frame(&mut daemon)? {
+        Order::Read { account, path } => reader::serve(account, &path, daemon),
+        Order::Keep(assignment) => {
+            let marker = files.next().ok_or(io::ErrorKind::InvalidInput)?.into();
+            let prepared = keeper::prepare(&assignment).inspect_err(|error| {
+                let _ = daemon.write_all(&frame(&News::Broken(error.to_string())));
+            });
+            keeper::keep(&assignment, prepared?, daemon, marker)
+        }
+    }
+}
+
+/// Whatever started the daemon may have left it a pipe, which jobs would then hold open.
+fn close_inherited_files() -> io::Result<()> {
+    let entries = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let files: Vec<i32> = entries.filter_map(|e| e.file_name().to_str()?.parse().ok()).collect();
+    // One of them was the listing itself, and is closed already.
+    files.into_iter().filter(|&file| file > 2).for_each(|file| _ = close(file));
+    Ok(())
+}
+
+#[expect(unsafe_code)]
+fn collect_children_unseen(unseen: bool) -> io::Result<()> {
+    let handler = if unseen { SigHandler::SigIgn } else { SigHandler::SigDfl };
+    // SAFETY: neither of these runs any code in a handler.
+    unsafe { signal(Signal::SIGCHLD, handler) }?;
+    Ok(())
+}
+
+/// None in the child.
+#[expect(unsafe_code)]
+pub(crate) fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: neither the zygote nor any process below it ever starts a second thread, so the
+    // child inherits no lock that is held.
+    match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Ok(Some(child)),
+        ForkResult::Child => Ok(None),
+    }
+}

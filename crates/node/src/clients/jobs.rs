@@ -1,0 +1,145 @@
+//! Showing jobs, and waiting for them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_format::Sender;
+use rota_ledger::{Job, Ledger};
+use rota_model::api::{Failure, Reading, Reply};
+use rota_model::{JobId, JobView, Target};
+use rota_planner::Reasons;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{Halt, Session};
+use crate::archive::unreadable;
+use crate::node::changed;
+use crate::quorum::Read;
+use crate::views;
+
+const PAGE_JOBS: usize = 500;
+const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+/// A job that was submitted a moment ago reaches this node's copy within this time.
+const REPLICATION_TIME: Duration = Duration::from_millis(20);
+
+impl Session {
+    pub(super) async fn show(&self, target: Target) -> Result<Reply, Halt> {
+        let read = self.node.read().await;
+        let job = self.find(&read, target).await?;
+        let reasons = (!job.queued.is_empty()).then(|| Reasons::new(&read.ledger, &read.cluster));
+        let view =
+            self.describe(&read.ledger, &job, job.task_named(target)?, reasons.as_ref()).await;
+        Ok(Reply::Job(read.label(view)))
+    }
+
+    /// Without a quorum, a job that this node has not heard of may exist all the same.
+    pub(super) async fn find(&self, read: &Read, target: Target) -> Result<Arc<Job>, Failure> {
+        match &read.leader {
+            Err(no_quorum) if !read.ledger.has_issued(target.id) => Err(Failure::Unavailable(
+                format!("this node knows no job {target}, but may be behind: {no_quorum}"),
+            )),
+            _ => self.node.find_job(&read.ledger, target).await,
+        }
+    }
+
+    async fn describe(
+        &self,
+        ledger: &Ledger,
+        job: &Job,
+        task: Option<u32>,
+        reasons: Option<&Reasons<'_>>,
+    ) -> JobView {
+        let caller = self.node.caller(&self.visitor, ledger.policy()).await;
+        JobView {
+            detail: Some(views::detail(ledger, job, task, &caller)),
+            ..views::job(ledger, job, task, reasons)
+        }
+    }
+
+    pub(super) async fn list(
+        &self,
+        all: bool,
+        user: Option<String>,
+        tx: &mut Sender,
+    ) -> Result<Reply, Halt> {
+        let read = self.node.read().await;
+        let ledger = &read.ledger;
+        let reasons = Reasons::new(ledger, &read.cluster);
+        let page =
+            |jobs: &mut dyn Iterator<Item = &Arc<Job>>| {
+                let wanted = jobs.filter(|job| user.as_ref().is_none_or(|user| *user == job.owner));
+                Reply::Jobs(read.label(
+                    wanted.map(|job| views::job(ledger, job, None, Some(&reasons))).collect(),
+                ))
+            };
+        if all {
+            let through = ledger.finished_jobs();
+            match self.node.complete_history(through).await.map_err(unreadable)? {
+                0 => {}
+                missing => tx.send(&Reply::Missing(missing)).await?,
+            }
+            let mut after = JobId(0);
+            while let finished = self.finished_after(after, through).await?
+                && let Some(last) = finished.last()
+            {
+                after = last.id;
+                let reply = page(&mut finished.iter());
+                tx.send(&reply).await?;
+            }
+        }
+        let mut jobs = ledger.jobs().peekable();
+        loop {
+            let reply = page(&mut jobs.by_ref().take(PAGE_JOBS));
+            tx.send(&reply).await?;
+            if jobs.peek().is_none() {
+                return Ok(Reply::End);
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn finished_after(&self, after: JobId, through: u64) -> Result<Vec<Arc<Job>>, Failure> {
+        let page = self.node.archive.with(move |history| history.page_after(after, through)).await;
+        Ok(page.map_err(unreadable)?.into_iter().map(|finished| finished.job).collect())
+    }
+
+    /// Finds a job without a linearizable read if it can. That is enough for following it, since
+    /// an end is final.
+    pub(super) async fn catch_up_to(&self, target: Target) -> Result<Arc<Job>, Failure> {
+        let issued = self.node.until(|ledger| ledger.has_issued(target.id).then(|| ledger.clone()));
+        match timeout(REPLICATION_TIME, issued).await {
+            Ok(ledger) => self.node.find_job(&ledger, target).await,
+            Err(_) => self.find(&self.node.read().await, target).await,
+        }
+    }
+
+    /// Returns the view of the job's end. Until then, `progress` gets its changes.
+    pub(super) async fn wait(
+        &self,
+        target: Target,
+        mut progress: Option<&mut Sender>,
+    ) -> Result<Reply, Halt> {
+        let task = self.catch_up_to(target).await?.task_named(target)?;
+        let mut replica = self.node.replica.clone();
+        let (mut told, mut tell_at) = (None, Instant::now() + PROGRESS_PERIOD);
+        loop {
+            let current = replica.borrow_and_update().clone();
+            let ledger = &current.ledger;
+            let reply = |value| Reply::Job(Reading { value, at: ledger.now(), stale: None });
+            let job = self.node.find_job(ledger, target).await?;
+            if job.is_finished() || task.is_some_and(|task| job.ending_of(task).is_some()) {
+                return Ok(reply(self.describe(ledger, &job, task, None).await));
+            }
+            let has_news =
+                progress.is_some() && !told.as_ref().is_some_and(|told| Arc::ptr_eq(told, &job));
+            tokio::select! {
+                biased;
+                () = sleep_until(tell_at), if has_news => {}
+                () = changed(&mut replica) => continue,
+            }
+            if let Some(tx) = &mut progress {
+                tx.send(&reply(views::job(ledger, &job, task, None))).await?;
+            }
+            (told, tell_at) = (Some(job), Instant::now() + PROGRESS_PERIOD);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Reads a job's output file on the box that wrote it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rota_format::{Link, Sender};
+use rota_keeper::{ReadError, ReadReply};
+use rota_model::api::{Failure, LogPosition, LogRequest, Reply};
+use rota_model::{Blob, NodeId, Refusal};
+use tokio::time::timeout;
+
+use super::{Halt, Session};
+use crate::peers::Call;
+use crate::views;
+
+/// Files on NFS give no notice of another box's writes, so they are polled.
+const POLL_PERIOD: Duration = Duration::from_millis(100);
+/// For a hung mount.
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// One file on one box, read as one user.
+struct Source {
+    node: NodeId,
+    path: PathBuf,
+    reader: Option<Link>,
+}
+
+impl Session {
+    pub(super) async fn send_logs(
+        &self,
+        request: LogRequest,
+        tx: &mut Sender,
+    ) -> Result<Reply, Halt> {
+        let LogRequest { target, stderr, follow, mut from } = request;
+        let read = self.node.read().await;
+        let job = self.find(&read, target).await?;
+        job.check_access(&self.node.caller(&self.visitor, read.ledger.policy()).await)?;
+        let task = job.task_named(target)?;
+        let Some(pattern) = job.spec.io.file(stderr) else {
+            let text = format!("job {target} sent its output to `rota run`, which keeps no copy");
+            return Err(Refusal::Invalid(text).into());
+        };
+        let mut source: Option<Source> = None;
+        loop {
+            // Looked at before the file, so that an end seen here is an end of the output.
+            let ledger = self.node.ledger();
+            let current = self.node.find_job(&ledger, target).await?;
+            let standing = views::writer(&ledger, &current, task);
+            let is_last = !follow || standing.state.is_final();
+            if let Some(node) = standing.node {
+                let path =
+                    views::output_path(&ledger, &job, task.unwrap_or(0), Some(node), pattern);
+                source.take_if(|source| source.node != node);
+                let source = source.get_or_insert(Source { node, path, reader: None });
+                let is_up = node == self.node.id || follow || read.cluster.ready.contains(&node);
+                match self.read_piece(source, &job.owner, is_up, from).await {
+                    Ok((bytes, next)) if !bytes.is_empty() => {
+                        from = next;
+                        tx.send(&Reply::Output(bytes, next)).await?;
+                        continue;
+                    }
+                    Ok(_) => {}
+                    Err(Trouble::File(ReadError::NotFound)) if !standing.state.is_final() => {}
+                    Err(Trouble::Box(_)) if !is_last => {}
+                    Err(trouble) => {
+                        return Err(trouble.explain(&source.path, &ledger.node_name(node)).into());
+                    }
+                }
+            }
+            if is_last {
+                return Ok(Reply::End);
+            }
+            let moved = self.node.until(|ledger| {
+                let job = ledger.job(target.id);
+                job.is_none_or(|job| views::writer(ledger, job, task) != standing).then_some(())
+            });
+            let _ = timeout(POLL_PERIOD, moved).await;
+        }
+    }
+
+    /// If the job's box is out of reach, this one may have the file on a shared disk.
+    async fn read_piece(
+        &self,
+        source: &mut Source,
+        user: &str,
+        is_up: bool,
+        from: LogPosition,
+    ) -> Result<(Blob, LogPosition), Trouble> {
+        let mut cause = io::Error::other("it is down");
+        if is_up {
+            match self.ask_reader(source, source.node, user, from).await {
+                Ok(reply) => return reply.map_err(Trouble::File),
+                Err(error) => cause = error,
+            }
+        }
+        if source.node != self.node.id
+            && let Ok(Ok(piece)) = self.ask_reader(source, self.node.id, user, from).await
+        {
+            return Ok(piece);
+        }
+        source.reader = None;
+        Err(Trouble::Box(cause))
+    }
+
+    async fn ask_reader(
+        &self,
+        source: &mut Source,
+        on: NodeId,
+        user: &str,
+        from: LogPosition,
+    ) -> io::Result<ReadReply> {
+        let ask = async {
+            let path = source.path.clone();
+            let mut reader = match source.reader.take() {
+                Some(reader) => reader,
+                None if on == self.node.id => self.node.open_reader(user, path).await?,
+                None => Call::Read { user: user.into(), path }.open(&self.node.network, on).await?,
+            };
+            reader.tx.send(&from).await?;
+            let reply = reader.rx.recv().await?;
+            source.reader = Some(reader);
+            Ok(reply)
+        };
+        timeout(READ_TIMEOUT, ask).await?
+    }
+}
+
+enum Trouble {
+    File(ReadError),
+    Box(io::Error),
+}
+
+impl Trouble {
+    fn explain(self, path: &Path, node: &str) -> Failure {
+        let path = path.display();
+        Failure::Unavailable(match self {
+            Self::File(error) => format!("cannot read {path} on {node}: {error}"),
+            Self::Box(error) => format!("{path} is on {node}, which cannot send it now: {error}"),
+        })
+    }
+}

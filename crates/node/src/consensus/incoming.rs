@@ -1,0 +1,52 @@
+use std::io;
+
+use futures_util::{StreamExt, stream};
+use openraft::raft::TransferLeaderRequest;
+use rota_format::Link;
+use rota_model::Blob;
+use rota_store::raft::{Ballot, snapshot_from};
+
+use super::wire::{Append, Appended, Cast, RaftCall};
+use crate::blocking;
+use crate::node::Node;
+
+pub(crate) async fn answer(node: &Node, call: RaftCall, link: Link) -> io::Result<()> {
+    let Link { mut rx, mut tx } = link;
+    match call {
+        RaftCall::Append { .. } => {
+            let requests = stream::unfold(rx, |mut rx| async {
+                rx.recv::<Append>().await.ok().map(|append| (append.into(), rx))
+            });
+            let mut results = std::pin::pin!(node.raft.stream_append(requests));
+            while let Some(result) = results.next().await {
+                tx.send(&(Appended::from(result.map_err(io::Error::other)?), node.pulse())).await?;
+            }
+            Ok(())
+        }
+        RaftCall::Vote { candidacy, is_trial } => {
+            let response = match is_trial {
+                true => node.raft.pre_vote(candidacy.into()).await,
+                false => node.raft.vote(candidacy.into()).await,
+            };
+            tx.send(&(Cast::from(response.map_err(io::Error::other)?), node.pulse())).await
+        }
+        RaftCall::Snapshot(ballot) => {
+            let mut contents = Vec::new();
+            while let piece = rx.recv::<Blob>().await?
+                && !piece.is_empty()
+            {
+                contents.extend_from_slice(&piece);
+            }
+            tracing::info!(bytes = contents.len(), "catching up from a snapshot");
+            let snapshot = blocking(|| snapshot_from(contents)).await?;
+            let installed = node.raft.install_full_snapshot(ballot.into(), snapshot).await;
+            tx.send(&Ballot::from(installed.map_err(io::Error::other)?.vote)).await
+        }
+        RaftCall::Transfer { from, to, last } => {
+            let request = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));
+            let handled = node.raft.handle_transfer_leader(request).await;
+            handled.map_err(io::Error::other)?.map_err(io::Error::other)?;
+            tx.send(&()).await
+        }
+    }
+}

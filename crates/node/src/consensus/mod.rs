@@ -1,0 +1,86 @@
+//! openraft, wired to rota's network and store.
+
+mod incoming;
+mod outgoing;
+mod wire;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
+use openraft::{Config, SnapshotPolicy};
+use rota_model::NodeId;
+use rota_store::raft::Raft;
+use rota_store::{LogStore, Machine};
+use rota_transport::Network;
+use tokio::sync::Notify;
+
+pub(crate) use self::incoming::answer;
+pub(crate) use self::wire::RaftCall;
+use crate::NodeError;
+use crate::leader::Contacts;
+use crate::node::{Node, update};
+
+pub(crate) async fn start(
+    id: NodeId,
+    network: Arc<Network>,
+    contacts: Arc<Contacts>,
+    log: LogStore,
+    machine: Machine,
+) -> Result<Raft, NodeError> {
+    let config = Config {
+        heartbeat_interval: 100,
+        // A follower waits for the maximum, then for a random time between the two.
+        election_timeout_min: 300,
+        election_timeout_max: 450,
+        enable_pre_vote: Some(true),
+        // A leader that restarts may have sent entries that it had not flushed.
+        enable_leader_restore: Some(false),
+        broadcast_submitted_on_append: Some(true),
+        // The machine says when, by bytes.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: 64,
+        install_snapshot_timeout: 600_000,
+        backoff: Some("10ms 20ms ...200ms".into()),
+        ..Config::default()
+    };
+    let config = Arc::new(config.validate().map_err(std::io::Error::other)?);
+    let dialer = outgoing::Dialer { network, contacts };
+    Ok(Raft::new(id, config, dialer, log, machine).await.map_err(Box::new)?)
+}
+
+/// Keeps `Node::leader` current, and returns when Raft stops.
+pub(crate) async fn follow(node: Arc<Node>) -> Result<Infallible, NodeError> {
+    let mut metrics = node.raft.metrics();
+    if node.voters().into_iter().eq([node.id]) {
+        // Alone, there is nobody to wait for.
+        node.raft.trigger().elect(false).await.map_err(Box::new)?;
+    }
+    loop {
+        let leader = {
+            let metrics = metrics.borrow_watched();
+            metrics.running_state.clone().map_err(Box::new)?;
+            metrics.current_leader.map(|leader| (leader, metrics.current_term))
+        };
+        if update(&node.leader, leader)
+            && let Some((leader, term)) = leader
+        {
+            let roster = node.network.roster().borrow().clone();
+            let name = roster.nodes.get(&leader).map_or(&node.host.name, |contact| &contact.name);
+            tracing::info!(node = %leader, term, "{name} leads");
+        }
+        metrics.changed().await.map_err(|_| Box::new(Fatal::Stopped))?;
+    }
+}
+
+pub(crate) async fn take_snapshots(
+    node: Arc<Node>,
+    due: Arc<Notify>,
+) -> Result<Infallible, NodeError> {
+    loop {
+        due.notified().await;
+        tracing::debug!("taking a snapshot");
+        node.raft.trigger().snapshot().await.map_err(Box::new)?;
+    }
+}

@@ -1,0 +1,190 @@
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use openraft::EmptyNode;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
+use openraft::raft::{
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use rota_format::{Link, Receiver};
+use rota_model::{Blob, NodeId};
+use rota_store::raft::{Ballot, Snapshot, Types, Vote};
+use rota_transport::Network;
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::wire::{Append, Appended, Cast, RaftCall};
+use crate::leader::{Contacts, Pulse};
+use crate::peers::Call;
+
+/// An unanswered heartbeat holds up the next, which a follower with a slow disk still needs.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(250);
+const VOTE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Only for a peer whose disk hangs: QUIC notices a dead one sooner.
+const APPEND_TIMEOUT: Duration = Duration::from_secs(30);
+const MOST_UNANSWERED_APPENDS: usize = 32;
+const SNAPSHOT_PIECE_BYTES: usize = 256 << 10;
+
+#[derive(Clone)]
+pub(super) struct Dialer {
+    pub network: Arc<Network>,
+    pub contacts: Arc<Contacts>,
+}
+
+pub(super) struct Line {
+    dialer: Dialer,
+    peer: NodeId,
+    is_heartbeat: bool,
+}
+
+impl RaftNetworkFactory<Types> for Dialer {
+    type Network = Line;
+
+    async fn new_client(&mut self, peer: NodeId, _: &EmptyNode) -> Line {
+        Line { dialer: self.clone(), peer, is_heartbeat: false }
+    }
+
+    async fn new_heartbeat_client(&mut self, peer: NodeId, _: &EmptyNode) -> Line {
+        Line { dialer: self.clone(), peer, is_heartbeat: true }
+    }
+}
+
+type Reply<T> = Result<T, RPCError<Types>>;
+
+async fn within<T>(limit: Duration, exchange: impl Future<Output = io::Result<T>>) -> Reply<T> {
+    let outcome = timeout(limit, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    outcome.map_err(|error| Unreachable::new(&error).into())
+}
+
+impl Line {
+    async fn open(&self, call: RaftCall) -> io::Result<Link> {
+        Call::Raft(call).open(&self.dialer.network, self.peer).await
+    }
+
+    async fn hear<T: DeserializeOwned>(&self, rx: &mut Receiver) -> io::Result<T> {
+        let (reply, pulse): (T, Pulse) = rx.recv().await?;
+        self.dialer.contacts.note(self.peer, pulse);
+        Ok(reply)
+    }
+
+    async fn canvass(
+        &self,
+        request: VoteRequest<Types>,
+        is_trial: bool,
+    ) -> Reply<VoteResponse<Types>> {
+        within(VOTE_TIMEOUT, async {
+            let mut link =
+                self.open(RaftCall::Vote { candidacy: request.into(), is_trial }).await?;
+            self.hear::<Cast>(&mut link.rx).await.map(Into::into)
+        })
+        .await
+    }
+
+    fn append_timeout(&self) -> Duration {
+        if self.is_heartbeat { HEARTBEAT_TIMEOUT } else { APPEND_TIMEOUT }
+    }
+}
+
+impl RaftNetworkV2<Types> for Line {
+    type SnapshotData = Vec<u8>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        option: RPCOption,
+    ) -> Reply<AppendResult<Types>> {
+        let mut replies = self.stream_append(stream::iter([request]), option).await?;
+        replies.next().await.unwrap_or_else(|| Err(Unreachable::from_string("no reply").into()))
+    }
+
+    /// Sends each request without waiting for the reply to the last.
+    fn stream_append<'s, S>(
+        &'s mut self,
+        mut requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Reply<BoxStream<'s, Reply<AppendResult<Types>>>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let line = &*self;
+        Box::pin(async move {
+            let call = RaftCall::Append { is_heartbeat: line.is_heartbeat };
+            let Link { rx, mut tx } = within(line.append_timeout(), line.open(call)).await?;
+            let (expect, expected) = mpsc::channel(MOST_UNANSWERED_APPENDS);
+            // Dropped with the stream of replies, which ends the task.
+            let mut sending = JoinSet::new();
+            sending.spawn(async move {
+                while let Some(request) = requests.next().await
+                    && expect.send(()).await.is_ok()
+                    && tx.send(&Append::from(request)).await.is_ok()
+                {}
+            });
+            let replies = stream::unfold(Some((rx, expected, sending)), move |state| async move {
+                let (mut rx, mut expected, sending) = state?;
+                expected.recv().await?;
+                let reply = within(line.append_timeout(), line.hear::<Appended>(&mut rx)).await;
+                let goes_on = matches!(reply, Ok(Appended::Through(_)));
+                Some((reply.map(Into::into), goes_on.then_some((rx, expected, sending))))
+            });
+            Ok(replies.boxed())
+        })
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Reply<VoteResponse<Types>> {
+        self.canvass(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Reply<VoteResponse<Types>> {
+        self.canvass(request, true).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        option: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let send = within(option.hard_ttl(), async {
+            let mut link = self.open(RaftCall::Snapshot(vote.into())).await?;
+            for piece in snapshot.snapshot.chunks(SNAPSHOT_PIECE_BYTES) {
+                link.tx.send(&Blob::from(piece)).await?;
+            }
+            link.tx.send(&Blob::default()).await?;
+            link.rx.recv::<Ballot>().await
+        });
+        tokio::select! {
+            ballot = send => Ok(SnapshotResponse::new(ballot?.into())),
+            closed = cancel => Err(closed.into()),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Reply<TransferLeaderResponse<Types>> {
+        let call = RaftCall::Transfer {
+            from: (*request.from_leader()).into(),
+            to: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        within(VOTE_TIMEOUT, async { self.open(call).await?.rx.recv().await.map(Ok) }).await
+    }
+}

@@ -1,0 +1,71 @@
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use openraft::errors::Fatal;
+use rota_format::file::FileError;
+use rota_model::api::Failure;
+use rota_model::{Refusal, Trust};
+use rota_store::raft::Types;
+use rota_store::{HistoryError, StoreError};
+use rota_transport::{KeyError, NetError};
+
+/// Why a node did not start, or stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error("cannot use the folder {}: {cause}; choose another with --dir", dir.display())]
+    Folder { dir: PathBuf, cause: io::Error },
+    #[error(
+        "a node is already running in {}; stop it, or give this one its own --dir",
+        .0.display()
+    )]
+    FolderInUse(PathBuf),
+    #[error(
+        "the folder {} belongs to another user; run as that user, or choose another with --dir",
+        .0.display()
+    )]
+    FolderNotOurs(PathBuf),
+    #[error(
+        "{} has only a part of a node's files, and a node that has forgotten its promises must \
+         not vote; move the folder away, and join again with a new invitation",
+        .0.display()
+    )]
+    FolderIncomplete(PathBuf),
+    #[error("this node was made by {0}, and must be run by {0}")]
+    OtherUser(Trust),
+    #[error(
+        "the node in {} already belongs to another cluster; to join this one, move that folder \
+         away or choose another with --dir",
+        .0.display()
+    )]
+    OtherCluster(PathBuf),
+    #[error(
+        "cannot listen on UDP {address}: {cause}; choose another address or port with --listen"
+    )]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error(
+        "cannot reach the cluster at {addresses}: {cause}; check that a node is up there and that \
+         no firewall blocks UDP, or get a new invitation with `rota invite`"
+    )]
+    Unreachable { addresses: String, cause: NetError },
+    #[error("cannot join: {0}")]
+    Join(Failure),
+    #[error("cannot detect this box's {what}: {cause}")]
+    Detect { what: &'static str, cause: String },
+    #[error("the log has failed, so this node stops: {0}")]
+    Raft(#[from] Box<Fatal<Types>>),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    History(#[from] HistoryError),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error(transparent)]
+    Net(#[from] NetError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}

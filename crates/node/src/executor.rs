@@ -1,0 +1,133 @@
+//! Feeds the agent, and carries out what it decides.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_agent::{Action, Agent, Uptime};
+use rota_keeper::{Assignment, Directive, uptime};
+use rota_ledger::{Command, Ledger};
+use rota_model::GrantId;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tracing::Instrument;
+
+use crate::NodeError;
+use crate::lease::Confirmation;
+use crate::node::{Node, changed, update};
+use crate::supervisor::{Event, Supervisor};
+
+/// How long a box that could not launch a job is given no other.
+const SET_ASIDE_FOR: Duration = Duration::from_secs(10);
+
+struct Executor {
+    node: Arc<Node>,
+    events: mpsc::UnboundedSender<(GrantId, Event)>,
+    /// Dropping one lets its supervisor remove the grant's files.
+    supervisors: BTreeMap<GrantId, mpsc::UnboundedSender<Directive>>,
+}
+
+pub(crate) async fn run(
+    node: Arc<Node>,
+    mut confirmations: mpsc::Receiver<Confirmation>,
+) -> Result<Infallible, NodeError> {
+    let markers = node.work.markers()?;
+    let mut agent = Agent::new(node.id, node.host.boot, markers.iter().copied());
+    // Each supervisor sends a few events in its life.
+    let (events, mut heard) = mpsc::unbounded_channel();
+    let mut replica = node.replica.clone();
+    let mut executor = Executor { node: node.clone(), events, supervisors: BTreeMap::new() };
+    markers.into_iter().for_each(|grant| executor.supervise(grant, None));
+    let (mut confirmed, mut set_aside_until) = (false, None);
+    loop {
+        tokio::select! {
+            () = changed(&mut replica) => {}
+            Some((ledger, began)) = confirmations.recv() => {
+                agent.confirm(&ledger, began);
+                confirmed = true;
+            }
+            Some((grant, event)) = heard.recv() => match event {
+                Event::Progress(progress) => agent.observe(grant, progress),
+                Event::Gone(progress) => agent.bury(grant, progress),
+                Event::Broken => set_aside_until = Some(Instant::now() + SET_ASIDE_FOR),
+            },
+            Some(()) = async { Some(sleep_until(set_aside_until?).await) } => set_aside_until = None,
+        }
+        update(&node.fit, confirmed && set_aside_until.is_none());
+        let current = replica.borrow_and_update().clone();
+        for action in agent.reconcile(&current.ledger, uptime()) {
+            executor.perform(action, &current.ledger);
+        }
+    }
+}
+
+impl Executor {
+    fn perform(&mut self, action: Action, ledger: &Ledger) {
+        match action {
+            Action::Launch { grant, lease_until } => {
+                self.supervise(grant, assignment(&self.node, ledger, grant, lease_until));
+            }
+            Action::Renew(grant, until) => self.direct(grant, Directive::Renew(until)),
+            Action::Cancel(grant, tasks) => self.direct(grant, Directive::Cancel(tasks)),
+            Action::Kill(grant) => {
+                tracing::warn!(%grant, "killing a job that the cluster has given up on");
+                self.direct(grant, Directive::Kill);
+            }
+            Action::Report(grant, progress) => {
+                let node = self.node.clone();
+                let report = Command::Report { node: node.id, grant, progress };
+                tokio::spawn(async move { node.insist(&report).await });
+            }
+            Action::Forget(grant) => {
+                self.direct(grant, Directive::Release);
+                self.supervisors.remove(&grant);
+            }
+        }
+    }
+
+    /// A keeper that is gone needs no directions.
+    fn direct(&self, grant: GrantId, directive: Directive) {
+        self.supervisors.get(&grant).map(|supervisor| supervisor.send(directive));
+    }
+
+    /// Without an assignment, the keeper is an earlier daemon's.
+    fn supervise(&mut self, grant: GrantId, assignment: Option<Assignment>) {
+        let (direct, directives) = mpsc::unbounded_channel();
+        self.supervisors.insert(grant, direct);
+        let job = assignment.as_ref().map(|assignment| assignment.job.0);
+        let job = job.or_else(|| self.node.ledger().grant(grant).map(|grant| grant.job.0));
+        let supervisor =
+            Supervisor { node: self.node.clone(), grant, events: self.events.clone(), directives };
+        tokio::spawn(
+            supervisor.run(assignment).instrument(tracing::warn_span!("grant", job, %grant)),
+        );
+    }
+}
+
+fn assignment(
+    node: &Node,
+    ledger: &Ledger,
+    id: GrantId,
+    lease_until: Option<Uptime>,
+) -> Option<Assignment> {
+    let grant = ledger.grant(id)?;
+    let job = ledger.job(grant.job)?;
+    Some(Assignment {
+        grant: id,
+        job: job.id,
+        spec: job.spec.clone(),
+        tasks: grant.tasks.clone(),
+        attempt: grant.attempt,
+        script: job.script.and_then(|digest| ledger.content(&digest).cloned()),
+        environment: ledger.content(&job.environment)?.clone(),
+        user: job.owner.clone(),
+        account: None,
+        node: node.host.name.clone(),
+        node_dir: node.dir.clone(),
+        boot: node.host.boot,
+        kill_grace: ledger.policy().kill_grace,
+        patience: ledger.policy().node_lease,
+        lease_until,
+    })
+}

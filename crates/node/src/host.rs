@@ -1,0 +1,67 @@
+//! What this box is and has.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::SystemTime;
+
+use nix::net::if_::InterfaceFlags;
+use procfs::{Current, Meminfo};
+use rota_model::{BootId, Resources, Timestamp};
+
+use crate::NodeError;
+
+/// `rota` on a telephone's keys.
+pub const DEFAULT_PORT: u16 = 7682;
+const MOST_ADDRESSES: usize = 8;
+const MOST_KEPT_BACK_BYTES: u64 = 2 << 30;
+
+fn undetected<E: ToString>(what: &'static str) -> impl FnOnce(E) -> NodeError {
+    move |cause| NodeError::Detect { what, cause: cause.to_string() }
+}
+
+pub(crate) fn wall_clock() -> Timestamp {
+    Timestamp::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// Without its domain.
+pub(crate) fn name() -> Result<String, NodeError> {
+    let name = nix::unistd::gethostname().map_err(undetected("name"))?;
+    Ok(name.to_string_lossy().split('.').next().unwrap_or_default().into())
+}
+
+pub(crate) fn capacity(
+    cpus: Option<u32>,
+    memory_bytes: Option<u64>,
+) -> Result<Resources, NodeError> {
+    let found_cpus = std::thread::available_parallelism().map_err(undetected("CPUs"))?.get();
+    let found_bytes = Meminfo::current().map_err(undetected("memory"))?.mem_total;
+    // The system and the desktop need some. Whole MiB hide the kernel's variation between boots.
+    let usable_bytes = (found_bytes - MOST_KEPT_BACK_BYTES.min(found_bytes / 10)) >> 20 << 20;
+    Ok(Resources {
+        cpus: cpus.unwrap_or(found_cpus.try_into().unwrap_or(u32::MAX)),
+        memory_bytes: memory_bytes.unwrap_or(usable_bytes),
+    })
+}
+
+pub(crate) fn boot() -> Result<BootId, NodeError> {
+    let text = procfs::sys::kernel::random::boot_id().map_err(undetected("boot id"))?;
+    let number = u128::from_str_radix(&text.trim().replace('-', ""), 16);
+    number.map(BootId).map_err(undetected("boot id"))
+}
+
+/// Where peers can reach a socket that is bound to `listen`.
+pub(crate) fn addresses(listen: SocketAddr) -> Result<Vec<SocketAddr>, NodeError> {
+    if !listen.ip().is_unspecified() {
+        return Ok(vec![listen]);
+    }
+    let interfaces = nix::ifaddrs::getifaddrs().map_err(undetected("addresses"))?;
+    let up = interfaces.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP));
+    let ips = up.filter_map(|interface| {
+        let address = interface.address?;
+        let v6 = address.as_sockaddr_in6().map(|v6| v6.ip());
+        let v6 = v6.filter(|ip| listen.is_ipv6() && !ip.is_unicast_link_local());
+        address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip())).or(v6.map(IpAddr::from))
+    });
+    let (loopback, outer): (Vec<_>, Vec<_>) = ips.partition(IpAddr::is_loopback);
+    let ips = if outer.is_empty() { loopback } else { outer };
+    Ok(ips.into_iter().take(MOST_ADDRESSES).map(|ip| (ip, listen.port()).into()).collect())
+}

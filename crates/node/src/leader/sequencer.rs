@@ -1,0 +1,142 @@
+//! Turns proposals into log entries, and plans on each entry before it is sent.
+//!
+//! The planner works on a draft: the ledger as it will be once the entries in flight are applied.
+//! So a submit and its grant share an entry, as do a result and the grant that takes its place.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use openraft::ReadPolicy;
+use openraft::errors::ClientWriteError;
+use openraft::raft::WriteOption;
+use rota_format::encode;
+use rota_ledger::{Batch, Command, Ledger, Verdict};
+use rota_planner::{Cluster, plan};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
+
+use super::{Miss, Office};
+use crate::node::{Node, changed};
+
+/// While this many are in flight, proposals gather for the next.
+const MOST_IN_FLIGHT: usize = 4;
+/// An entry takes no more proposals once it is this large.
+const ENTRY_BYTES: usize = 256 << 10;
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+type Reply = oneshot::Sender<Result<Verdict, Miss>>;
+
+pub(super) struct Proposal {
+    pub command: Command,
+    pub reply: Reply,
+}
+
+pub(super) async fn run(
+    node: &Node,
+    office: &Office,
+    mut queue: mpsc::Receiver<Proposal>,
+) -> Infallible {
+    loop {
+        // A draft starts from all that earlier leaders committed.
+        if node.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.is_ok() {
+            sequence(node, office, &mut queue).await;
+        }
+        while let Ok(Proposal { reply, .. }) = queue.try_recv() {
+            let _ = reply.send(Err(Miss::NotLogged));
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// Returns when an entry fails, since the draft is then wrong.
+async fn sequence(
+    node: &Node,
+    office: &Office,
+    queue: &mut mpsc::Receiver<Proposal>,
+) -> Option<Infallible> {
+    let leader = node.raft.as_leader().ok()?.to_committed_leader_id();
+    let (mut replica, mut contacts, mut fit) =
+        (node.replica.clone(), node.contacts.subscribe(), node.fit.subscribe());
+    let mut in_flight = FuturesOrdered::new();
+    let mut draft = Ledger::default();
+    let mut first = None;
+    loop {
+        if in_flight.is_empty() {
+            draft = replica.borrow_and_update().ledger.clone();
+        }
+        if in_flight.len() < MOST_IN_FLIGHT {
+            let waiting =
+                first.take().into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()));
+            if let Some((batch, replies)) = compose(node, office, &mut draft, waiting) {
+                let fence = WriteOption::expect_leader(leader);
+                let mut results =
+                    node.raft.client_write_many([encode(&batch).into()], fence).await.ok()?;
+                in_flight.push_back(async move {
+                    let verdicts = match results.next().await {
+                        Some(Ok(Ok(applied))) => Ok(applied.response),
+                        Some(Ok(Err(ClientWriteError::ForwardToLeader(_)))) => Err(Miss::NotLogged),
+                        _ => Err(Miss::Unknown),
+                    };
+                    answer(replies, verdicts)
+                });
+            }
+        }
+        tokio::select! {
+            biased;
+            Some(applied) = in_flight.next() => applied?,
+            Some(proposal) = queue.recv(), if in_flight.len() < MOST_IN_FLIGHT => first = Some(proposal),
+            () = changed(&mut replica), if in_flight.is_empty() => {}
+            () = changed(&mut contacts) => {}
+            () = changed(&mut fit) => {}
+        }
+    }
+}
+
+/// The next entry, which is applied to `draft`. Its first commands are those that await a reply.
+fn compose(
+    node: &Node,
+    office: &Office,
+    draft: &mut Ledger,
+    waiting: impl Iterator<Item = Proposal>,
+) -> Option<(Batch, Vec<Reply>)> {
+    let mut batch = Batch { time: office.now(node), commands: Vec::new() };
+    let mut next = draft.clone();
+    next.begin_batch(batch.time);
+    let (mut replies, mut bytes) = (Vec::new(), 0);
+    for Proposal { mut command, reply } in waiting.filter(|proposal| !proposal.reply.is_closed()) {
+        next.strip_known_contents(&mut command);
+        let _ = next.execute(&command);
+        bytes += encode(&command).len();
+        batch.commands.push(command);
+        replies.push(reply);
+        if bytes >= ENTRY_BYTES {
+            break;
+        }
+    }
+    let cluster = Cluster { ready: node.ready(), voters: node.raft.voter_ids().count() };
+    let grants = plan(&next, &cluster).into_iter().map(Command::Grant);
+    batch.commands.extend(grants.filter(|grant| next.execute(grant).is_ok()));
+    if batch.commands.is_empty() {
+        return None;
+    }
+    *draft = next;
+    Some((batch, replies))
+}
+
+fn answer(replies: Vec<Reply>, verdicts: Result<Vec<Verdict>, Miss>) -> Option<()> {
+    match verdicts {
+        Ok(verdicts) => {
+            replies
+                .into_iter()
+                .zip(verdicts)
+                .for_each(|(reply, verdict)| _ = reply.send(Ok(verdict)));
+            Some(())
+        }
+        Err(miss) => {
+            replies.into_iter().for_each(|reply| _ = reply.send(Err(miss)));
+            None
+        }
+    }
+}

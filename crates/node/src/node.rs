@@ -1,0 +1,77 @@
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use rota_keeper::{Work, Zygote};
+use rota_ledger::Ledger;
+use rota_model::{Blob, Host, NodeId, Trust};
+use rota_store::Replica;
+use rota_store::raft::Raft;
+use rota_transport::Network;
+use tokio::sync::watch;
+
+use crate::accounts::Accounts;
+use crate::archive::Archive;
+use crate::leader::{Contacts, Office};
+
+/// What the daemon's tasks share.
+pub(crate) struct Node {
+    pub id: NodeId,
+    pub dir: PathBuf,
+    pub host: Host,
+    pub trust: Trust,
+    pub authority_certificate: Blob,
+
+    pub raft: Raft,
+    pub replica: watch::Receiver<Arc<Replica>>,
+    pub archive: Archive,
+    pub network: Arc<Network>,
+
+    /// The leader and its term, as far as this node knows.
+    pub leader: watch::Sender<Option<(NodeId, u64)>>,
+    /// Set while this node leads.
+    pub office: watch::Sender<Option<Arc<Office>>>,
+    pub contacts: Arc<Contacts>,
+
+    /// Whether this node can take work. It tells the leader with every reply.
+    pub fit: watch::Sender<bool>,
+    pub accounts: Accounts,
+    pub work: Work,
+    pub zygote: Mutex<Zygote>,
+    /// Sent on after each new start marker.
+    pub marked: watch::Sender<()>,
+}
+
+impl Node {
+    /// This node's copy, which may be behind.
+    pub fn ledger(&self) -> Ledger {
+        self.replica.borrow().ledger.clone()
+    }
+
+    /// Waits until `probe` finds something in this node's copy.
+    pub async fn until<T>(&self, mut probe: impl FnMut(&Ledger) -> Option<T>) -> T {
+        let mut replica = self.replica.clone();
+        loop {
+            if let Some(found) = probe(&replica.borrow_and_update().ledger) {
+                return found;
+            }
+            changed(&mut replica).await;
+        }
+    }
+
+    pub fn voters(&self) -> BTreeSet<NodeId> {
+        self.raft.voter_ids().collect()
+    }
+}
+
+/// A sender goes only as the daemon stops, and then there is nothing left to wake for.
+pub(crate) async fn changed<T>(receiver: &mut watch::Receiver<T>) {
+    if receiver.changed().await.is_err() {
+        std::future::pending().await
+    }
+}
+
+/// Wakes the receivers only for a new value.
+pub(crate) fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
+    sender.send_if_modified(|current| std::mem::replace(current, value) != *current)
+}

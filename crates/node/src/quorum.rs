@@ -1,0 +1,169 @@
+//! Writes and linearizable reads from any node, through changes of leader.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rota_ledger::{Command, Ledger, Verdict};
+use rota_model::api::{Failure, NoQuorum, Reading};
+use rota_model::{NodeId, Refusal, Timestamp};
+use rota_planner::Cluster;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::host::wall_clock;
+use crate::leader::{Barrier, Miss};
+use crate::node::{Node, changed};
+use crate::peers::Call;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// An election is over by then, if there is a quorum to hold one.
+const ELECTION_TIME: Duration = Duration::from_millis(1500);
+const ROLL_CALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// While most voters answer, the trouble is a slow disk or a long catch-up, and will pass.
+const MOST_PATIENCE: Duration = Duration::from_secs(20);
+
+/// The ledger as of some moment during a read, or else this node's copy, labeled stale.
+pub(crate) struct Read {
+    pub ledger: Ledger,
+    pub at: Timestamp,
+    pub cluster: Cluster,
+    pub leader: Result<NodeId, NoQuorum>,
+}
+
+/// Who was left when the search for a leader was given up.
+struct Survivors {
+    present: BTreeSet<NodeId>,
+    no_quorum: NoQuorum,
+}
+
+impl Read {
+    pub fn fresh(self) -> Result<Self, Failure> {
+        self.leader.clone().map(|_| self).map_err(Failure::NoQuorum)
+    }
+
+    pub fn label<T>(&self, value: T) -> Reading<T> {
+        Reading { value, at: self.at, stale: self.leader.clone().err() }
+    }
+}
+
+impl Node {
+    /// The command may reach the log more than once.
+    pub async fn propose(&self, command: &Command) -> Result<Verdict, Failure> {
+        let maybe_logged = &AtomicBool::new(false);
+        let attempt = |leader| async move {
+            let answer = if leader == self.id {
+                let was = maybe_logged.swap(true, Relaxed);
+                (was, self.propose_here(command.clone()).await)
+            } else {
+                let call = Call::Propose(Box::new(command.clone()));
+                let mut link = call.open(&self.network, leader).await.ok()?;
+                (maybe_logged.swap(true, Relaxed), link.rx.recv().await.ok()?)
+            };
+            match answer {
+                (was, Err(Miss::NotLogged)) => maybe_logged.store(was, Relaxed),
+                (_, Err(Miss::Unknown)) => {}
+                // The leader had left out a script that the ledger no longer has.
+                (_, Ok(Err(Refusal::Outdated))) if matches!(command, Command::Request { .. }) => {}
+                (_, Ok(verdict)) => return Some(verdict),
+            }
+            None
+        };
+        self.with_leader(attempt).await.map_err(|Survivors { no_quorum, .. }| {
+            if maybe_logged.load(Relaxed) {
+                Failure::Unknown(no_quorum)
+            } else {
+                Failure::NoQuorum(no_quorum)
+            }
+        })
+    }
+
+    /// Waits for a quorum for as long as it takes.
+    pub async fn insist(&self, command: &Command) -> Verdict {
+        loop {
+            if let Ok(verdict) = self.propose(command).await {
+                return verdict;
+            }
+        }
+    }
+
+    pub async fn read(&self) -> Read {
+        let attempt = |leader| async move {
+            let barrier: Barrier = if leader == self.id {
+                self.barrier_here().await?
+            } else {
+                self.ask::<Option<_>>(leader, &Call::Barrier).await.ok()??
+            };
+            let mut replica = self.replica.clone();
+            let caught_up = replica.wait_for(|replica| replica.index >= Some(barrier.index)).await;
+            Some((caught_up.ok()?.ledger.clone(), barrier.at, barrier.up, Ok(leader)))
+        };
+        let (ledger, at, ready, leader) = self.with_leader(attempt).await.unwrap_or_else(|left| {
+            (self.ledger(), wall_clock(), left.present, Err(left.no_quorum))
+        });
+        Read {
+            ledger,
+            at,
+            cluster: Cluster { ready, voters: self.raft.voter_ids().count() },
+            leader,
+        }
+    }
+
+    /// Tries whichever node leads until an attempt gives something. A change of leader cuts an
+    /// attempt short, since a dead leader never says no.
+    async fn with_leader<T, F>(&self, attempt: impl Fn(NodeId) -> F) -> Result<T, Survivors>
+    where
+        F: Future<Output = Option<T>>,
+    {
+        let mut leader = self.leader.subscribe();
+        let retry = async {
+            loop {
+                let current = *leader.borrow_and_update();
+                let try_once = async {
+                    let Some((id, _)) = current else { return std::future::pending().await };
+                    let answer = attempt(id).await;
+                    if answer.is_none() {
+                        sleep(RETRY_PAUSE).await;
+                    }
+                    answer
+                };
+                tokio::select! {
+                    answer = try_once => if let Some(answer) = answer { return answer },
+                    () = changed(&mut leader) => {}
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            answer = retry => Ok(answer),
+            survivors = self.give_up() => Err(survivors),
+        }
+    }
+
+    async fn give_up(&self) -> Survivors {
+        let deadline = Instant::now() + MOST_PATIENCE;
+        loop {
+            sleep(ELECTION_TIME).await;
+            let present = self.call_roll().await;
+            let voters = self.voters();
+            let missing: Vec<_> = voters.difference(&present).collect();
+            // A node that has just joined does not know the voters yet.
+            let is_hopeless = !voters.is_empty() && missing.len() * 2 >= voters.len();
+            if is_hopeless || Instant::now() >= deadline {
+                let ledger = self.ledger();
+                let missing = missing.into_iter().map(|id| ledger.node_name(*id)).collect();
+                return Survivors { present, no_quorum: NoQuorum { missing } };
+            }
+        }
+    }
+
+    /// Who answers. Their rosters come too, as the leader may be a node that this one has missed.
+    async fn call_roll(&self) -> BTreeSet<NodeId> {
+        let answers = self.peers().into_iter().map(|peer| async move {
+            let roster = timeout(ROLL_CALL_TIMEOUT, self.ask(peer, &Call::Roster)).await;
+            self.network.offer_roster(roster.ok()?.ok()?);
+            Some(peer)
+        });
+        join_all(answers).await.into_iter().flatten().chain([self.id]).collect()
+    }
+}

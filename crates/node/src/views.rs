@@ -1,0 +1,197 @@
+//! What clients are shown of the ledger. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use rota_ledger::{Caller, Grant, Job, Ledger};
+use rota_model::{
+    Exit, Io, JobDetail, JobState, JobView, LicenseView, NodeId, NodeView, OutputPattern, Private,
+    Reason, Status, Tally, Target, TaskGroup, TaskNames, TaskSet,
+};
+use rota_planner::Reasons;
+
+use crate::quorum::Read;
+
+/// Where one task stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Standing {
+    pub state: JobState,
+    pub exit: Option<Exit>,
+    /// Of its latest attempt.
+    pub node: Option<NodeId>,
+    pub attempts: u32,
+}
+
+/// Whoever writes an output file: one task, or a whole array where its first task ran.
+pub(crate) fn writer(ledger: &Ledger, job: &Job, task: Option<u32>) -> Standing {
+    let first = standing(ledger, job, task.unwrap_or(0));
+    let node = first.node.or(job.last_grant.map(|(_, node)| node));
+    if task.is_some() { first } else { Standing { state: job.state(), node, ..first } }
+}
+
+fn standing(ledger: &Ledger, job: &Job, task: u32) -> Standing {
+    if let Some(ending) = job.ending_of(task) {
+        let (result, node, attempts) = (ending.result, ending.node, ending.attempts);
+        return Standing { state: result.state, exit: result.exit, node, attempts };
+    }
+    let (state, (attempts, node)) = match grant_of(ledger, job, task) {
+        Some(grant) => (JobState::Running, (grant.attempt, Some(grant.node))),
+        None if job.hold.contains(task) => (JobState::Held, job.past_attempts(task)),
+        None => (JobState::Pending, job.past_attempts(task)),
+    };
+    Standing { state, exit: None, node, attempts }
+}
+
+fn grant_of<'a>(ledger: &'a Ledger, job: &'a Job, task: u32) -> Option<&'a Grant> {
+    ledger.grants_of(job).find(|grant| grant.tasks.contains(task))
+}
+
+/// One task, or with None the whole job.
+pub(crate) fn job(
+    ledger: &Ledger,
+    job: &Job,
+    task: Option<u32>,
+    reasons: Option<&Reasons<'_>>,
+) -> JobView {
+    let is_whole_array = task.is_none() && job.spec.array.is_some();
+    let (standing, nodes) = if is_whole_array {
+        array_standing(ledger, job)
+    } else {
+        let standing = standing(ledger, job, task.unwrap_or(0));
+        (standing, standing.node.into_iter().collect())
+    };
+    let is_stopping =
+        |grant: &Grant| task.map_or(!grant.cancelled.is_empty(), |t| grant.cancelled.contains(t));
+    let reason = match standing.state {
+        JobState::Held => Some(Reason::Held),
+        state if state.is_final() => None,
+        _ if job.queued.is_empty() && ledger.grants_of(job).any(is_stopping) => {
+            Some(Reason::Stopping)
+        }
+        JobState::Running if !is_whole_array => None,
+        _ => reasons.and_then(|reasons| reasons.of(job)),
+    };
+    JobView {
+        target: Target { id: job.id, index: task.map(|task| job.spec.index_of(task)) },
+        name: job.spec.name.clone(),
+        user: job.owner.clone(),
+        state: standing.state,
+        exit: standing.exit,
+        nodes: nodes.into_iter().map(|node| ledger.node_name(node)).collect(),
+        attempts: standing.attempts,
+        tasks: is_whole_array.then(|| job.tally()),
+        reason,
+        demand: job.spec.demand.clone(),
+        time_limit: job.spec.time_limit,
+        submitted_at: job.submitted_at,
+        // The ledger keeps no times for the tasks of an array.
+        started_at: match grant_of(ledger, job, task.unwrap_or(0)) {
+            Some(grant) if !is_whole_array => Some(grant.granted_at),
+            _ => job.started_at.filter(|_| task.is_none() && standing.attempts > 0),
+        },
+        ended_at: job.ended_at.filter(|_| task.is_none()),
+        detail: None,
+    }
+}
+
+/// With the nodes that it runs on, or else those that it ran on.
+fn array_standing(ledger: &Ledger, job: &Job) -> (Standing, BTreeSet<NodeId>) {
+    let running = ledger.grants_of(job).map(|grant| grant.attempt);
+    let standing = Standing {
+        state: job.state(),
+        exit: job.worst_ending().filter(|_| job.is_finished()).and_then(|worst| worst.result.exit),
+        node: None,
+        attempts: running.fold(job.most_past_attempts(), u32::max),
+    };
+    let nodes = match job.is_finished() {
+        true => job.endings.keys().filter_map(|ending| ending.node).collect(),
+        false => ledger.grants_of(job).map(|grant| grant.node).collect(),
+    };
+    (standing, nodes)
+}
+
+pub(crate) fn detail(
+    ledger: &Ledger,
+    job: &Job,
+    task: Option<u32>,
+    caller: &Caller,
+) -> Box<JobDetail> {
+    let array = job.spec.array.as_ref().filter(|_| task.is_none());
+    let mut groups = BTreeMap::<_, TaskSet>::new();
+    for (ending, tasks) in job.endings.iter().filter(|(e, _)| e.result.state != JobState::Completed)
+    {
+        groups.entry(ending.result).or_default().add(tasks);
+    }
+    let unsuccessful = groups.into_iter().filter_map(|(result, tasks)| {
+        array.map(|array| TaskGroup { result, indexes: array.select(&tasks) })
+    });
+    let private = job.check_access(caller).is_ok().then(|| {
+        let standing = standing(ledger, job, task.unwrap_or(0));
+        let fill = |pattern: &OutputPattern| match array {
+            Some(_) => pattern.clone(),
+            None => OutputPattern::shown(output_path(
+                ledger,
+                job,
+                task.unwrap_or(0),
+                standing.node,
+                pattern,
+            )),
+        };
+        Private {
+            command: job.spec.command.clone(),
+            workdir: job.spec.workdir.clone(),
+            io: match &job.spec.io {
+                Io::Attached => Io::Attached,
+                Io::Files { output, error } => {
+                    Io::Files { output: fill(output), error: error.as_ref().map(fill) }
+                }
+            },
+            error: job
+                .error
+                .clone()
+                .filter(|_| task.is_none() || standing.state == JobState::Failed),
+        }
+    });
+    Box::new(JobDetail { array: array.cloned(), unsuccessful: unsuccessful.collect(), private })
+}
+
+pub(crate) fn output_path(
+    ledger: &Ledger,
+    job: &Job,
+    task: u32,
+    node: Option<NodeId>,
+    pattern: &OutputPattern,
+) -> PathBuf {
+    let node = node.map_or_else(|| "%N".into(), |node| ledger.node_name(node));
+    let names = TaskNames::of(job.id, &job.spec, task, &job.owner, &node);
+    Path::new(&job.spec.workdir).join(pattern.expand(&names))
+}
+
+pub(crate) fn status(read: &Read, here: &str, voters: &BTreeSet<NodeId>) -> Status {
+    let ledger = &read.ledger;
+    let mut nodes: Vec<_> = (ledger.members())
+        .map(|(id, member)| NodeView {
+            name: member.host.name.clone(),
+            up: member.takes_work() && read.cluster.ready.contains(&id),
+            voter: voters.contains(&id),
+            addresses: member.host.addresses.clone(),
+            capacity: member.host.capacity,
+            used: ledger.used_on(id),
+        })
+        .collect();
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    let licenses = ledger.policy().licenses.iter().map(|(name, license)| LicenseView {
+        name: name.clone(),
+        total: license.total,
+        used: ledger.seats_used(name),
+    });
+    let mut tasks = Tally::new();
+    for (state, count) in
+        ledger.jobs().flat_map(|job| job.tally()).filter(|(state, _)| !state.is_final())
+    {
+        let total = tasks.entry(state).or_default();
+        *total = total.saturating_add(count);
+    }
+    let leader = read.leader.as_ref().ok().map(|leader| ledger.node_name(*leader));
+    Status { leader, node: here.into(), nodes, licenses: licenses.collect(), tasks }
+}

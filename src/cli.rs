@@ -1,0 +1,301 @@
+//! The commands and their options. The doc comments are the text of `--help`.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use rota_model::units::{parse_duration, parse_size};
+use rota_model::{Array, LicenseName, OutputPattern, Target};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+
+/// A batch scheduler for small labs, with no head node
+#[derive(Parser)]
+#[command(
+    name = "rota",
+    version,
+    after_help = "\
+Examples:
+  rota up                           Start a cluster on this box
+  rota submit --cpus 4 train.sh     Queue a script
+  rota jobs                         See the queue
+  rota demo                         Watch three nodes survive their leader's death
+
+Commands talk to this box's node, or to the one whose folder ROTA_DIR names."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run this box's node, in the foreground
+    #[command(after_help = "\
+Examples:
+  rota up                           Start a cluster, or resume
+  rota up --join rota1...           Join with what `rota invite` printed on a member
+  rota up --cpus 6 --mem 24G        Give jobs only a part of this box
+
+As root, the cluster serves every user. Otherwise it serves only you.")]
+    Up(Up),
+
+    /// Print an invitation that lets other boxes join
+    #[command(after_help = "\
+Examples:
+  rota invite --expires 1d
+  rota invite | ssh box2 rota up --join -
+
+Whoever has an invitation can join, and members trust one another fully.")]
+    Invite {
+        /// How long it can be used
+        #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
+        expires: Duration,
+    },
+
+    /// Queue a script or a command, and print the job's id
+    #[command(
+        override_usage = "rota submit [OPTIONS] SCRIPT [ARGUMENT]...\n       \
+                          rota submit [OPTIONS] -- COMMAND [ARGUMENT]...",
+        after_help = "\
+Examples:
+  rota submit --cpus 4 --mem 8G --time 2h train.sh
+  rota submit --license matlab -- matlab -batch solve
+  rota submit --array 1-100%8 --output logs/%a.out -- sh -c 'gzip part$ROTA_TASK_ID'
+
+The script is copied now. The job gets this directory, environment and umask."
+    )]
+    Submit(Submit),
+
+    /// Run a command on the cluster, attached to this terminal or pipe
+    #[command(after_help = "\
+Examples:
+  rota run --cpus 8 -- make -j8
+  rota run -- gzip < data > data.gz
+
+Exits with the command's status. Ctrl-C cancels the job.")]
+    Run(Run),
+
+    /// Wait for jobs to end; succeed only if all completed
+    #[command(
+        after_help = "Examples:\n  rota wait 12 13\n  rota wait $(rota submit job.sh) && echo done"
+    )]
+    Wait(Jobs),
+
+    /// Stop jobs, or take them out of the queue
+    #[command(
+        after_help = "Examples:\n  rota cancel 12 13\n  rota cancel 14_7      One task of an array"
+    )]
+    Cancel(Jobs),
+
+    /// Keep waiting jobs from starting
+    #[command(after_help = "Example:\n  rota hold 12")]
+    Hold(Jobs),
+
+    /// Let held jobs start
+    #[command(after_help = "Example:\n  rota release 12")]
+    Release(Jobs),
+
+    /// List the unfinished jobs
+    #[command(after_help = "Examples:\n  rota jobs --user $USER\n  rota jobs --all --json")]
+    Jobs {
+        /// Include finished jobs
+        #[arg(short, long)]
+        all: bool,
+        /// Only this user's
+        #[arg(short, long)]
+        user: Option<String>,
+        #[command(flatten)]
+        form: Form,
+    },
+
+    /// Describe one job
+    #[command(after_help = "Examples:\n  rota job 12\n  rota job 14_7 --json")]
+    Job {
+        #[arg(value_name = "ID")]
+        target: Target,
+        #[command(flatten)]
+        form: Form,
+    },
+
+    /// Say why a job is waiting, or how it ended
+    #[command(after_help = "Example:\n  rota why 12")]
+    Why {
+        #[arg(value_name = "ID")]
+        target: Target,
+    },
+
+    /// Print a job's output, from whichever box has it
+    #[command(after_help = "Examples:\n  rota logs --follow 12\n  rota logs 14_7")]
+    Logs {
+        #[arg(value_name = "ID")]
+        target: Target,
+        /// Go on until the job has ended
+        #[arg(short, long)]
+        follow: bool,
+        /// Print the file that --error named
+        #[arg(long)]
+        stderr: bool,
+    },
+
+    /// Show the nodes and licenses
+    #[command(after_help = "Example:\n  rota status --json")]
+    Status(Form),
+
+    /// Show or replace the cluster's settings
+    #[command(subcommand, after_help = POLICY_EXAMPLE)]
+    Policy(PolicyCommand),
+
+    /// Start three nodes here, kill their leader under load, and check the result
+    #[command(after_help = "Example:\n  rota demo --keep")]
+    Demo {
+        /// Leave the nodes up until Ctrl-C, to try commands on
+        #[arg(long)]
+        keep: bool,
+    },
+}
+
+const POLICY_EXAMPLE: &str = "\
+Example:
+  printf '[licenses.matlab]\\ntotal = 4\\n' > policy.toml
+  rota policy apply policy.toml";
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Replace the policy with a TOML file
+    #[command(after_help = POLICY_EXAMPLE)]
+    Apply {
+        /// Or - for standard input
+        file: PathBuf,
+    },
+    /// Print the policy
+    #[command(after_help = "Example:\n  rota policy show > policy.toml")]
+    Show(Form),
+}
+
+#[derive(Args)]
+pub struct Form {
+    /// Print JSON, for programs
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Jobs {
+    /// A job, like 12, or a task of an array, like 12_5
+    #[arg(value_name = "ID", required = true, value_delimiter = ',')]
+    pub targets: Vec<Target>,
+}
+
+#[derive(Args)]
+pub struct Up {
+    /// The node's folder [default: $ROTA_DIR, /var/lib/rota for root, or in ~/.local/state/rota]
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    /// The UDP address for other nodes [default: as before, or 0.0.0.0:7682]
+    #[arg(long, value_name = "IP:PORT", value_parser = parse_listen)]
+    pub listen: Option<SocketAddr>,
+    /// The node's name [default: as before, or the host name]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// CPUs for jobs; with 0 the node only votes and takes submissions [default: all]
+    #[arg(long, value_name = "N")]
+    pub cpus: Option<u32>,
+    /// Memory for jobs [default: all but 10% or 2G, whichever is less]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub mem: Option<u64>,
+    /// Join the cluster that printed this; - reads it from standard input
+    #[arg(long, value_name = "INVITATION")]
+    pub join: Option<String>,
+    /// error, warn, info, debug or trace; or by module, like rota=info,openraft=debug
+    #[arg(long, value_name = "LEVEL", env = "ROTA_LOG", default_value = "info", value_parser = parse_log_level)]
+    pub log_level: Targets,
+}
+
+/// What `submit` and `run` both ask for.
+#[derive(Args)]
+pub struct Needs {
+    /// [default: the script's or the command's]
+    #[arg(short = 'J', long)]
+    pub name: Option<String>,
+    /// CPUs for each task
+    #[arg(short, long, value_name = "N", default_value = "1", value_parser = parse_count)]
+    pub cpus: u32,
+    /// Memory for each task, like 4G; 0 is all of a box's [default: the box's share for its CPUs]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_negative_numbers = true)]
+    pub mem: Option<u64>,
+    /// Time limit for each task, like 90s, 2h or 1-12:00:00 [default: none]
+    #[arg(short, long, value_name = "DURATION", value_parser = parse_duration, allow_negative_numbers = true)]
+    pub time: Option<Duration>,
+    /// Boxes for the job, which can only be 1
+    #[arg(short = 'N', long, value_name = "N", value_parser = parse_nodes)]
+    pub nodes: Option<u32>,
+    /// License seats for each task
+    #[arg(short = 'L', long, value_name = "NAME[:N]", value_delimiter = ',', value_parser = parse_license)]
+    pub license: Vec<(LicenseName, u32)>,
+}
+
+#[derive(Args)]
+pub struct Submit {
+    #[command(flatten)]
+    pub needs: Needs,
+    /// One task for each index, like 1-100, 1,5,9 or 0-99:3; with %8, eight at a time
+    #[arg(short, long, value_name = "INDEXES")]
+    pub array: Option<Array>,
+    /// Where the output goes; %j is the id, %a the index, %x the name [default: rota-%j.out]
+    #[arg(short, long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
+    pub output: Option<OutputPattern>,
+    /// Where standard error goes [default: with the output]
+    #[arg(short, long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
+    pub error: Option<OutputPattern>,
+    /// Do not start until `rota release`
+    #[arg(short = 'H', long)]
+    pub hold: bool,
+    /// Never run a task twice, even if its box is lost under it
+    #[arg(long)]
+    pub no_requeue: bool,
+    /// Wait for the end, and exit with the job's status
+    #[arg(short = 'W', long)]
+    pub wait: bool,
+    /// A script (- for standard input), or after -- a command; then its arguments
+    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
+    pub words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub needs: Needs,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+fn parse_count(text: &str) -> Result<u32, &'static str> {
+    text.trim().parse().ok().filter(|count| *count > 0).ok_or("write a whole number, 1 or more")
+}
+
+fn parse_nodes(text: &str) -> Result<u32, &'static str> {
+    let one = parse_count(text).ok().filter(|count| *count == 1);
+    one.ok_or("a job runs on one box; spread work over several with --array")
+}
+
+fn parse_license(text: &str) -> Result<(LicenseName, u32), &'static str> {
+    let (name, seats) = text.split_once(':').unwrap_or((text, "1"));
+    let parsed = LicenseName::new(name.trim()).zip(parse_count(seats).ok());
+    parsed.ok_or("write a license's name and its seats, like matlab or matlab:2")
+}
+
+fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
+    let without_port = |_| text.parse::<IpAddr>().map(|ip| (ip, rota_node::DEFAULT_PORT).into());
+    text.parse().or_else(without_port).map_err(|_| "write an address and a port, like 0.0.0.0:7682")
+}
+
+/// A bare level leaves the libraries silent: openraft logs each missed heartbeat as an error.
+fn parse_log_level(text: &str) -> Result<Targets, &'static str> {
+    let level = text.parse::<LevelFilter>().map(|level| Targets::new().with_target("rota", level));
+    let by_module = || text.parse().ok().filter(|_| text.contains('='));
+    level.ok().or_else(by_module).ok_or("write error, warn, info, debug or trace")
+}

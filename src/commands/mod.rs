@@ -1,0 +1,80 @@
+mod control;
+mod demo;
+mod logs;
+mod policy;
+mod run;
+mod submit;
+mod up;
+mod wait;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::process::ExitCode;
+
+use rota_client::{Client, Listing};
+use rota_model::api::Verb;
+
+use crate::cli::{Command, PolicyCommand};
+use crate::error::Result;
+use crate::show::{self, notice};
+
+pub fn run(command: Command) -> Result {
+    match command {
+        Command::Submit(options) => return submit::submit(options),
+        Command::Run(options) => return run::run(options),
+        Command::Wait(jobs) => return wait::wait(&jobs.targets),
+        Command::Up(options) => up::up(options)?,
+        Command::Invite { expires } => show::line(connect()?.invite(expires)?)?,
+        Command::Cancel(jobs) => control::control(Verb::Cancel, jobs.targets)?,
+        Command::Hold(jobs) => control::control(Verb::Hold, jobs.targets)?,
+        Command::Release(jobs) => control::control(Verb::Release, jobs.targets)?,
+        Command::Jobs { all, user, form } => {
+            let Listing { jobs, missing } = connect()?.jobs(all, user)?;
+            show::reading(&jobs, &form, show::jobs::table, show::json::jobs)?;
+            if missing > 0 {
+                notice(format_args!(
+                    "{missing} finished jobs are known only to nodes that are down"
+                ));
+            }
+        }
+        Command::Job { target, form } => {
+            show::reading(
+                &connect()?.job(target)?,
+                &form,
+                show::jobs::description,
+                show::json::job,
+            )?;
+        }
+        Command::Why { target } => {
+            let job = connect()?.job(target)?;
+            show::warn_if_stale(&job);
+            show::line(show::jobs::story(&job.value))?;
+        }
+        Command::Logs { target, follow, stderr } => logs::logs(target, follow, stderr)?,
+        Command::Status(form) => {
+            show::reading(&connect()?.status()?, &form, show::status::tables, show::json::status)?;
+        }
+        Command::Policy(PolicyCommand::Apply { file }) => policy::apply(&file)?,
+        Command::Policy(PolicyCommand::Show(form)) => {
+            show::reading(&connect()?.policy()?, &form, policy::text, show::json::policy)?;
+        }
+        Command::Demo { keep } => demo::demo(keep)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn connect() -> Result<Client> {
+    let mut client = Client::connect(rota_client::node_dir())?;
+    client.on_outage = || notice("the node has stopped; waiting for it to come back");
+    Ok(client)
+}
+
+/// Reads a file, or standard input for `-`. Stops one byte past `limit`, which shows it exceeded.
+fn read_input(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

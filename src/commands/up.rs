@@ -1,0 +1,50 @@
+use std::env;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rota_node::{Invitation, Options};
+use tracing_subscriber::prelude::*;
+
+use crate::cli::Up;
+use crate::error::{Error, Result};
+
+/// Carries the invitation once it is off the command line.
+const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
+
+pub fn up(options: Up) -> Result<()> {
+    let Up { dir, listen, name, cpus, mem, join, log_level } = options;
+    let join = match join.as_deref() {
+        None => None,
+        Some("-") => Some(parse(&env::var(INVITATION_VARIABLE).or_else(|_| read_line())?)?),
+        Some(text) => return Err(restart_without(text, &parse(text)?)),
+    };
+    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    // A closed terminal or pipe must not stop the node.
+    tracing_subscriber::registry().with(log.log_internal_errors(false)).with(log_level).init();
+    let dir = dir.unwrap_or_else(rota_client::own_node_dir);
+    Ok(rota_node::run(&Options { dir, listen, name, cpus, memory_bytes: mem, join })?)
+}
+
+fn parse(text: &str) -> Result<Invitation> {
+    text.parse().map_err(|error| Error::Usage(format!("{error}")))
+}
+
+fn read_line() -> io::Result<String> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line).map(|_| line)
+}
+
+/// Every user of a box can read a command line, and an invitation would let them join as root.
+fn restart_without(text: &str, invitation: &Invitation) -> Error {
+    let mut words = env::args_os().map(|word| match word.to_str() {
+        Some(word) if word.ends_with(text) => word.replace(text, "-").into(),
+        _ => word,
+    });
+    let restart = |program| {
+        let mut command = Command::new(program);
+        command.arg0(words.next().unwrap_or_default()).args(words);
+        command.env(INVITATION_VARIABLE, invitation.to_string()).exec()
+    };
+    env::current_exe().map_or_else(|error| error, restart).into()
+}

@@ -1,0 +1,65 @@
+use std::process::ExitCode;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rota_client::Client;
+use rota_model::{Exit, JobState, JobView, Tally, Target};
+
+use super::connect;
+use crate::error::Result;
+use crate::show::{self, notice};
+
+/// As timeout(1) exits.
+const TIMED_OUT: u8 = 124;
+
+pub fn wait(targets: &[Target]) -> Result {
+    let mut client = connect()?;
+    // A typing mistake in the last id should not show only hours later.
+    if let Some(highest) = targets[1..].iter().max_by_key(|target| target.id) {
+        client.job(*highest)?;
+    }
+    let mut all_completed = true;
+    for &target in targets {
+        all_completed &= follow(&mut client, target)?.state == JobState::Completed;
+    }
+    Ok(if all_completed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Waits with a progress bar for an array, and says what went wrong, if anything did.
+pub fn follow(client: &mut Client, target: Target) -> Result<JobView> {
+    let mut bar = None;
+    let end = client.wait(target, |job| {
+        if let Some(tasks) = &job.tasks {
+            draw(bar.get_or_insert_with(|| new_bar(target, tasks)), tasks);
+        }
+    })?;
+    bar.zip(end.tasks.as_ref()).inspect(|(bar, tasks)| draw(bar, tasks));
+    if end.state != JobState::Completed {
+        notice(show::jobs::story(&end));
+    }
+    Ok(end)
+}
+
+/// It draws only on a terminal.
+fn new_bar(target: Target, tasks: &Tally) -> ProgressBar {
+    let style = ProgressStyle::with_template("job {prefix} {bar:30} {pos}/{len} {wide_msg}");
+    ProgressBar::new(tasks.values().sum::<u32>().into())
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_prefix(target.to_string())
+        .with_finish(ProgressFinish::Abandon)
+}
+
+fn draw(bar: &ProgressBar, tasks: &Tally) {
+    let ended =
+        tasks.iter().filter(|(state, _)| state.is_final()).map(|(_, count)| u64::from(*count));
+    bar.set_position(ended.sum());
+    bar.set_message(show::tally(tasks));
+}
+
+/// The job's own status where it tells the story, and never 0 unless the job completed.
+pub fn exit_code(end: &JobView) -> ExitCode {
+    ExitCode::from(match end.state {
+        JobState::Completed => 0,
+        JobState::Timeout => TIMED_OUT,
+        _ => end.exit.map_or(1, Exit::status).max(1),
+    })
+}

@@ -1,0 +1,52 @@
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use rota_client::ClientError;
+use rota_model::api::Failure;
+use rota_model::{PolicyError, ScriptError};
+use rota_node::NodeError;
+
+pub type Result<T = ExitCode, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Usage(String),
+    #[error("cannot read {}: {cause}{hint}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error, hint: &'static str },
+    #[error("cannot submit {}: {cause}", path.display())]
+    Script { path: PathBuf, cause: ScriptError },
+    #[error("{}: {cause}", path.display())]
+    Policy { path: PathBuf, cause: PolicyError },
+    #[error("cannot find the working directory: {0}; change to one that exists")]
+    Workdir(io::Error),
+    #[error("the demonstration failed: {0}")]
+    Demo(String),
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error(transparent)]
+    Node(#[from] NodeError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Error {
+    /// Whoever read the output has seen enough, as `head` does.
+    pub fn is_broken_pipe(&self) -> bool {
+        matches!(self, Self::Io(error) | Self::Client(ClientError::Output(error))
+            if error.kind() == io::ErrorKind::BrokenPipe)
+    }
+
+    /// As `docs/commands.md` lists them.
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(match self {
+            _ if self.is_broken_pipe() => 141,
+            Self::Demo(_) | Self::Io(_) | Self::Node(_) | Self::Client(ClientError::Output(_)) => 1,
+            Self::Client(ClientError::Unknown | ClientError::Failed(Failure::Unknown(_))) => 4,
+            Self::Client(ClientError::Failed(Failure::Refused(_))) => 2,
+            Self::Client(_) => 3,
+            _ => 2,
+        })
+    }
+}

@@ -1,0 +1,145 @@
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use nix::sys::signal::Signal;
+use rota_model::api::Reading;
+use rota_model::units::format_duration;
+use rota_model::{Exit, Io, JobState, JobView, Private, Reason, TaskGroup, Timestamp};
+
+use super::{moment, table, tally};
+
+pub fn table(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()> {
+    let head = ["JOB", "NAME", "USER", "STATE", "TIME", "NODE", "NOTE"].map(String::from);
+    let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
+    let rows = jobs.value.iter().map(|job| {
+        let failure = job.exit.filter(|_| job.state == JobState::Failed && job.tasks.is_none());
+        let notes = [
+            job.tasks.as_ref().map(tally),
+            job.reason.as_ref().map(Reason::brief),
+            failure.map(exit),
+        ];
+        [
+            job.target.to_string(),
+            job.name.clone(),
+            job.user.clone(),
+            job.state.to_string(),
+            or_dash(elapsed(job, jobs.at).unwrap_or_default()),
+            or_dash(job.nodes.join(",")),
+            notes
+                .into_iter()
+                .flatten()
+                .filter(|note| note != job.state.name())
+                .collect::<Vec<_>>()
+                .join("; "),
+        ]
+    });
+    table::write(out, &[head].into_iter().chain(rows).collect::<Vec<_>>())
+}
+
+pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Result<()> {
+    let job = &reading.value;
+    let (detail, private) = (job.detail.as_deref(), private(job));
+    let zone = jiff::tz::TimeZone::system();
+    let local = |time| moment(time).to_zoned(zone.clone()).strftime("%F %T %Z").to_string();
+    let (output, errors) = match private.map(|private| &private.io) {
+        Some(Io::Files { output, error }) => (Some(output), error.as_ref()),
+        _ => (None, None),
+    };
+    let groups = detail.into_iter().flat_map(|detail| &detail.unsuccessful);
+    let fields = [
+        ("Job", Some(job.target.to_string())),
+        ("Name", Some(job.name.clone())),
+        ("User", Some(job.user.clone())),
+        ("State", Some(job.state.to_string())),
+        ("Why", job.reason.as_ref().map(Reason::to_string)),
+        ("Result", job.exit.filter(|_| job.tasks.is_none()).map(exit)),
+        ("Error", error(job).map(String::from)),
+        ("Array", detail.and_then(|detail| detail.array.as_ref()).map(ToString::to_string)),
+        ("Tasks", job.tasks.as_ref().map(tally)),
+    ];
+    let more = [
+        ("Needs", Some(job.demand.to_string())),
+        ("Time limit", job.time_limit.map(format_duration)),
+        ("Node", Some(job.nodes.join(", ")).filter(|nodes| !nodes.is_empty())),
+        ("Attempts", (job.attempts > 1).then(|| job.attempts.to_string())),
+        ("Submitted", Some(local(job.submitted_at))),
+        ("Started", job.started_at.map(local)),
+        ("Ended", job.ended_at.map(local)),
+        ("Time", elapsed(job, reading.at)),
+        ("Command", private.map(|private| quoted(&private.command))),
+        ("Directory", private.map(|private| private.workdir.display().to_string())),
+        ("Output", output.map(ToString::to_string)),
+        ("Errors", errors.map(ToString::to_string)),
+    ];
+    let fields = fields.into_iter().chain(groups.map(|g| ("", Some(group(g))))).chain(more);
+    let rows = fields.filter_map(|(label, value)| Some([label.to_owned(), value?]));
+    table::write(out, &rows.collect::<Vec<_>>())
+}
+
+/// One sentence on why a job waits, or how it ended.
+pub fn story(job: &JobView) -> String {
+    let nodes =
+        if job.nodes.is_empty() { String::new() } else { format!(" on {}", job.nodes.join(", ")) };
+    let mut text = format!("job {} ", job.target);
+    text += &match job.state {
+        JobState::Pending | JobState::Held => "is waiting".into(),
+        JobState::Running | JobState::Suspended => format!("is {}{nodes}", job.state),
+        JobState::Completed | JobState::Failed => format!("{}{nodes}", job.state),
+        JobState::Timeout => {
+            format!(
+                "reached its time limit of {}",
+                format_duration(job.time_limit.unwrap_or_default())
+            )
+        }
+        JobState::OutOfMemory => format!("ran out of memory{nodes}"),
+        JobState::Lost => format!("was lost{nodes}, whose box or keeper went down under it"),
+        JobState::Cancelled | JobState::Expired => format!("was {}", job.state),
+    };
+    if let Some(tasks) = &job.tasks {
+        text += &format!(" ({})", tally(tasks));
+    }
+    match (&job.reason, error(job), job.exit) {
+        (Some(reason), ..) if job.state == JobState::Running => format!("{text}; {reason}"),
+        (Some(reason), ..) => format!("{text}: {reason}"),
+        (_, Some(error), _) => format!("{text}: {error}"),
+        (.., Some(end)) if job.state == JobState::Failed && job.tasks.is_none() => {
+            format!("{text}: {}", exit(end))
+        }
+        _ => text,
+    }
+}
+
+pub fn private(job: &JobView) -> Option<&Private> {
+    job.detail.as_ref()?.private.as_ref()
+}
+
+/// Why a task could not start.
+pub fn error(job: &JobView) -> Option<&str> {
+    private(job)?.error.as_deref()
+}
+
+fn exit(exit: Exit) -> String {
+    match exit {
+        Exit::Code(code) => format!("exit code {code}"),
+        Exit::Signal(number) => Signal::try_from(i32::from(number)).map_or_else(
+            |_| format!("killed by signal {number}"),
+            |name| format!("killed by {name}"),
+        ),
+    }
+}
+
+fn group(TaskGroup { result, indexes }: &TaskGroup) -> String {
+    let how = result.exit.map(|end| format!(", {}", exit(end))).unwrap_or_default();
+    format!("{}{how}: {indexes}", result.state)
+}
+
+fn elapsed(job: &JobView, now: Timestamp) -> Option<String> {
+    let until = job.ended_at.or((job.state == JobState::Running).then_some(now));
+    Some(format_duration(until?.since(job.started_at?)))
+}
+
+/// As it could be typed to a shell.
+fn quoted(words: &[OsString]) -> String {
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    shell_words::join(words)
+}

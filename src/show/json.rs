@@ -1,0 +1,149 @@
+//! The objects that `--json` prints. Programs rely on them, so fields are only ever added.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use rota_model::api::Reading;
+use rota_model::{Exit, JobState, JobView, LicenseName, Memory, Policy, Status, Tally, Timestamp};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{jobs, moment, status};
+
+/// A struct and not `json!`, which is several times slower on a long queue.
+#[derive(Serialize)]
+struct Job<'a> {
+    id: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<u32>,
+    name: &'a str,
+    user: &'a str,
+    state: JobState,
+    exit_code: Option<u8>,
+    signal: Option<u8>,
+    node: Option<&'a String>,
+    nodes: &'a [String],
+    attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tasks: Option<Tally>,
+    reason: Option<String>,
+    cpus: u32,
+    memory_bytes: Option<u64>,
+    licenses: &'a BTreeMap<LicenseName, u32>,
+    time_limit_seconds: Option<u64>,
+    submitted_at: String,
+    started_at: Option<String>,
+    ended_at: Option<String>,
+    stale: bool,
+    #[serde(flatten)]
+    detail: Option<serde_json::Value>,
+}
+
+impl<'a> Job<'a> {
+    fn of(job: &'a JobView, stale: bool) -> Self {
+        let time = |time: Timestamp| format!("{:.3}", moment(time));
+        Self {
+            id: job.target.id.0,
+            index: job.target.index,
+            name: &job.name,
+            user: &job.user,
+            state: job.state,
+            exit_code: job.exit.map(Exit::status),
+            signal: if let Some(Exit::Signal(signal)) = job.exit { Some(signal) } else { None },
+            node: job.nodes.first(),
+            nodes: &job.nodes,
+            attempts: job.attempts,
+            tasks: job.tasks.as_ref().map(with_zeros),
+            reason: job.reason.as_ref().map(ToString::to_string),
+            cpus: job.demand.cpus,
+            memory_bytes: if let Memory::Bytes(bytes) = job.demand.memory {
+                Some(bytes)
+            } else {
+                None
+            },
+            licenses: &job.demand.licenses,
+            time_limit_seconds: job.time_limit.map(|limit| limit.as_secs()),
+            submitted_at: time(job.submitted_at),
+            started_at: job.started_at.map(time),
+            ended_at: job.ended_at.map(time),
+            stale,
+            detail: detail(job),
+        }
+    }
+}
+
+fn detail(job: &JobView) -> Option<serde_json::Value> {
+    let (detail, private) = (job.detail.as_ref()?, jobs::private(job));
+    let file = |stderr| Some(private?.io.file(stderr)?.to_string());
+    let groups = detail.unsuccessful.iter().map(|group| {
+        let exit_code = group.result.exit.map(Exit::status);
+        json!({ "state": group.result.state, "exit_code": exit_code, "indexes": group.indexes.to_string() })
+    });
+    Some(json!({
+        "array": detail.array.as_ref().map(ToString::to_string),
+        "unsuccessful": groups.collect::<Vec<_>>(),
+        "error": jobs::error(job),
+        "command": private.map(|p| p.command.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>()),
+        "directory": private.map(|private| private.workdir.to_string_lossy()),
+        "stdout": file(false),
+        "stderr": file(true),
+    }))
+}
+
+fn with_zeros(tasks: &Tally) -> Tally {
+    JobState::ALL.map(|state| (state, tasks.get(&state).copied().unwrap_or(0))).into()
+}
+
+fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    writeln!(out)
+}
+
+pub fn job(job: &Reading<JobView>, out: &mut dyn Write) -> io::Result<()> {
+    write(out, &Job::of(&job.value, job.stale.is_some()))
+}
+
+pub fn jobs(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()> {
+    write(out, &jobs.value.iter().map(|job| Job::of(job, jobs.stale.is_some())).collect::<Vec<_>>())
+}
+
+pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
+    let Status { leader, node, nodes, licenses, tasks } = &reading.value;
+    let nodes = nodes.iter().map(|node| {
+        json!({
+            "name": node.name,
+            "state": status::state(node),
+            "voter": node.voter,
+            "addresses": node.addresses,
+            "cpus": node.capacity.cpus,
+            "cpus_used": node.used.cpus,
+            "memory_bytes": node.capacity.memory_bytes,
+            "memory_bytes_used": node.used.memory_bytes,
+        })
+    });
+    let licenses =
+        licenses.iter().map(|l| json!({ "name": l.name, "total": l.total, "used": l.used }));
+    let status = json!({
+        "leader": leader,
+        "node": node,
+        "nodes": nodes.collect::<Vec<_>>(),
+        "licenses": licenses.collect::<Vec<_>>(),
+        "tasks": with_zeros(tasks),
+        "stale": reading.stale.is_some(),
+    });
+    write(out, &status)
+}
+
+pub fn policy(reading: &Reading<Policy>, out: &mut dyn Write) -> io::Result<()> {
+    let policy = &reading.value;
+    let licenses =
+        policy.licenses.iter().map(|(name, license)| (name, json!({ "total": license.total })));
+    let policy = json!({
+        "admins": policy.admins,
+        "node_lease_seconds": policy.node_lease.as_secs(),
+        "kill_grace_seconds": policy.kill_grace.as_secs(),
+        "licenses": licenses.collect::<BTreeMap<_, _>>(),
+        "stale": reading.stale.is_some(),
+    });
+    write(out, &policy)
+}

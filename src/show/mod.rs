@@ -1,0 +1,74 @@
+//! Output for people and for programs.
+
+pub mod jobs;
+pub mod json;
+pub mod status;
+mod table;
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+
+use rota_model::api::Reading;
+use rota_model::{Tally, Timestamp};
+
+use crate::cli::Form;
+
+type Render<T> = fn(&Reading<T>, &mut dyn Write) -> io::Result<()>;
+
+pub fn reading<T>(
+    reading: &Reading<T>,
+    form: &Form,
+    for_people: Render<T>,
+    as_json: Render<T>,
+) -> io::Result<()> {
+    warn_if_stale(reading);
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    (if form.json { as_json } else { for_people })(reading, &mut out)?;
+    out.flush()
+}
+
+pub fn warn_if_stale<T>(reading: &Reading<T>) {
+    if let Some(no_quorum) = &reading.stale {
+        notice(format_args!("this is stale: {no_quorum}"));
+    }
+}
+
+/// Unlike `println!`, does not panic on a closed pipe.
+pub fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", plain_lines(&text.to_string()))
+}
+
+pub fn notice(text: impl Display) {
+    let _ =
+        io::stderr().write_all(format!("rota: {}\n", plain_lines(&text.to_string())).as_bytes());
+}
+
+/// One user's text must not steer another's terminal.
+fn escaped(text: &str, keep: impl Fn(char) -> bool) -> Cow<'_, str> {
+    let is_bidi = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_unsafe = |c: char| (c.is_control() || is_bidi(c)) && !keep(c);
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    text.chars()
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+fn plain(text: &str) -> Cow<'_, str> {
+    escaped(text, |_| false)
+}
+
+pub fn plain_lines(text: &str) -> Cow<'_, str> {
+    escaped(text, |c| c == '\n' || c == '\t')
+}
+
+/// Like `3 running, 5 completed`.
+pub fn tally(tasks: &Tally) -> String {
+    tasks.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+}
+
+fn moment(time: Timestamp) -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(time.0.cast_signed()).unwrap_or(jiff::Timestamp::MAX)
+}
