@@ -40,7 +40,8 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
     let job = &reading.value;
     let (detail, private) = (job.detail.as_deref(), private(job));
     let zone = jiff::tz::TimeZone::system();
-    let local = |time| moment(time).to_zoned(zone.clone()).strftime("%F %T %Z").to_string();
+    let local =
+        |time| moment(time).to_zoned_datetime(zone.clone()).strftime("%F %T %Z").to_string();
     let (output, errors) = match private.map(|private| &private.io) {
         Some(Io::Files { output, error }) => (Some(output), error.as_ref()),
         _ => (None, None),

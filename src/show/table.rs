@@ -9,7 +9,8 @@ const WIDEST_PADDING: usize = 40;
 
 /// Left-aligned columns without rules, which `awk` and `cut` can read too.
 pub fn write<const N: usize>(out: &mut dyn Write, rows: &[[String; N]]) -> io::Result<()> {
-    let width = |column| rows.iter().map(|row: &[String; N]| plain(&row[column]).width()).max();
+    let width =
+        |column: usize| rows.iter().map(|row: &[String; N]| plain(&row[column]).width()).max();
     let widths: [usize; N] =
         std::array::from_fn(|column| width(column).unwrap_or(0).min(WIDEST_PADDING));
     let mut line = String::new();

@@ -52,7 +52,9 @@ pub(crate) async fn run(
                 Event::Gone(progress) => agent.bury(grant, progress),
                 Event::Broken => set_aside_until = Some(Instant::now() + SET_ASIDE_FOR),
             },
-            Some(()) = async { Some(sleep_until(set_aside_until?).await) } => set_aside_until = None,
+            () = sleep_until(set_aside_until.unwrap_or_else(Instant::now)), if set_aside_until.is_some() => {
+                set_aside_until = None;
+            }
         }
         update(&node.fit, confirmed && set_aside_until.is_none());
         let current = replica.borrow_and_update().clone();

@@ -3,7 +3,7 @@
 mod evidence;
 mod lab;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -41,37 +41,35 @@ pub fn demo(keep: bool) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let lab = Lab::new()?;
     let (place, lab) = (lab.place(), Arc::new(Mutex::new(lab)));
-    let with_lab = move |act: &dyn Fn(&mut Lab) -> Result<()>| {
-        act(&mut lab.lock().unwrap_or_else(PoisonError::into_inner))
-    };
-    let on_signal = with_lab.clone();
+    let on_signal = lab.clone();
     let interrupted = thread::spawn(move || {
         let signal = signals.forever().next().unwrap_or(SIGTERM);
-        on_signal(&|lab| {
-            std::process::exit(if lab.close().is_ok() && keep { 0 } else { 128 + signal })
-        })
+        // Held until the exit, so that no node is started again.
+        let mut lab = lock(&on_signal);
+        std::process::exit(if lab.close().is_ok() && keep { 0 } else { 128 + signal })
     });
-
-    let shown = show(&place, &with_lab);
+    let shown = show(&place, &lab);
     if keep && shown.is_ok() {
         line(format_args!("\nThe nodes stay up until Ctrl-C. In another terminal:\n"))?;
         line(format_args!("  export ROTA_DIR={}", place.dir(NODES[0]).display()))?;
         line(format_args!("  {} status", std::env::current_exe()?.display()))?;
         let _ = interrupted.join();
     }
-    with_lab(&|lab| Ok(lab.close()?)).and(shown)
+    lock(&lab).close()?;
+    shown
 }
 
-fn show(
-    place: &Place,
-    with_lab: &dyn Fn(&dyn Fn(&mut Lab) -> Result<()>) -> Result<()>,
-) -> Result<()> {
+fn lock(lab: &Mutex<Lab>) -> MutexGuard<'_, Lab> {
+    lab.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn show(place: &Place, lab: &Mutex<Lab>) -> Result<()> {
     line(format_args!("Starting three nodes of 2 CPUs each in {}", place.root().display()))?;
-    with_lab(&|lab| Ok(lab.start(NODES[0], None)?))?;
+    lock(lab).start(NODES[0], None)?;
     let invitation =
         until("the first node", || place.client(NODES[0]).ok()?.invite(PATIENCE).ok())?;
     for node in &NODES[1..] {
-        with_lab(&|lab| Ok(lab.start(node, Some(&invitation))?))?;
+        lock(lab).start(node, Some(&invitation))?;
     }
     let leader = until("three voters", || {
         let status = place.client(NODES[0]).ok()?.status().ok()?.value;
@@ -88,15 +86,14 @@ fn show(
     let mut jobs = Vec::new();
     for (work, node) in MIX.iter().zip(NODES) {
         let (job, Work { name, tasks, seats, .. }) = (submit(place, node, work)?, work);
-        line(format_args!(
-            "Submitted to {node}: job {job}, {name}, {tasks} tasks with matlab:{seats} each"
-        ))?;
+        let needs = if *seats == 0 { "no seat".into() } else { format!("matlab:{seats} each") };
+        line(format_args!("Submitted to {node}: job {job}, {name}, {tasks} tasks with {needs}"))?;
         jobs.push(job);
     }
     let evidence = || Evidence::read(&place.root().join(LOG));
     let running =
         until("jobs to start", || Some(evidence().running()).filter(|count| *count >= 4))?;
-    with_lab(&|lab| Ok(lab.kill(&leader)?))?;
+    lock(lab).kill(&leader)?;
     let killed_at = Instant::now();
     line(format_args!("\nKilled {leader} with SIGKILL while {running} tasks were running."))?;
 
@@ -105,7 +102,7 @@ fn show(
     let seconds = killed_at.elapsed().as_secs_f64();
     let heir = place.client(survivor)?.status()?.value.leader.unwrap_or_default();
     line(format_args!("{seconds:.2} s later {heir} leads, and has taken a new job."))?;
-    with_lab(&|lab| Ok(lab.start(&leader, None)?))?;
+    lock(lab).start(&leader, None)?;
     line(format_args!("Restarted {leader}, which reports the tasks that ran on without it.\n"))?;
 
     for job in jobs {

@@ -45,9 +45,9 @@ pub(crate) async fn start(
         backoff: Some("10ms 20ms ...200ms".into()),
         ..Config::default()
     };
-    let config = Arc::new(config.validate().map_err(std::io::Error::other)?);
+
     let dialer = outgoing::Dialer { network, contacts };
-    Ok(Raft::new(id, config, dialer, log, machine).await.map_err(Box::new)?)
+    Ok(Raft::new(id, config.into(), dialer, log, machine).await.map_err(std::io::Error::other)?)
 }
 
 /// Keeps `Node::leader` current, and returns when Raft stops.

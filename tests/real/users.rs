@@ -1,0 +1,91 @@
+//! Several users on one cluster, played by accounts that every Linux has.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::unistd::User;
+
+use crate::lab::{GATE, Lab, Run, lacks_root};
+
+const OWNER: &str = "daemon";
+const OTHER: &str = "nobody";
+
+fn account(name: &str) -> User {
+    User::from_name(name).unwrap().unwrap()
+}
+
+fn by(name: &str, mut command: Command) -> Command {
+    command.uid(account(name).uid.as_raw()).gid(account(name).gid.as_raw());
+    command
+}
+
+#[test]
+fn one_user_can_neither_change_nor_read_anothers_job() {
+    if lacks_root("the test of access to jobs") {
+        return;
+    }
+    let lab = Lab::of(3);
+    lab.share_binary();
+    lab.write("job.sh", format!("#!/bin/sh\nid; echo >> started; {GATE}"));
+    let job = by(OWNER, lab.rota(1, "submit job.sh secret")).ok();
+    lab.await_lines("started", 1);
+
+    for verb in ["cancel", "hold", "release", "logs"] {
+        by(OTHER, lab.rota(2, &format!("{verb} {job}"))).fails(2, "belongs to daemon");
+    }
+    for command in ["invite", "policy apply /dev/null"] {
+        by(OTHER, lab.rota(2, command)).fails(2, "only an administrator");
+    }
+    let show = format!("job {job} --json");
+    assert!(!by(OTHER, lab.rota(3, &show)).ok().contains("secret"));
+    assert!(by(OWNER, lab.rota(3, &show)).ok().contains("secret"));
+    for dir in (1..=3).map(|node| lab.dir(node)) {
+        let files = Command::new("find").arg(dir).args(["-type", "f"]).ok();
+        for file in files.lines() {
+            by(OTHER, Command::new("cat")).arg(file).fails(1, "");
+        }
+    }
+
+    let identity = Command::new("id").arg(OWNER).ok();
+    assert_eq!(by(OWNER, lab.rota(3, &format!("logs {job}"))).ok(), identity);
+    let output = fs::metadata(lab.path(&format!("rota-{job}.out"))).unwrap();
+    assert_eq!(output.uid(), account(OWNER).uid.as_raw());
+
+    lab.policy(&format!("admins = ['{OTHER}']"));
+    by(OTHER, lab.rota(2, &format!("cancel {job}"))).ok();
+    assert_eq!(lab.ended(1, &job)["state"], "cancelled");
+}
+
+#[test]
+fn a_link_gives_a_user_none_of_roots_files() {
+    if lacks_root("the test of links") {
+        return;
+    }
+    let lab = Lab::of(1);
+    lab.share_binary();
+    lab.write("private", "root's own");
+    fs::set_permissions(lab.path("private"), Permissions::from_mode(0o600)).unwrap();
+    symlink("private", lab.path("link")).unwrap();
+    by(OWNER, lab.rota(1, "submit --wait --output link -- echo mine")).fails(126, "denied");
+    by(OWNER, lab.rota(1, "logs 1")).fails(3, "denied");
+    assert_eq!(lab.read("private"), "root's own");
+}
+
+#[test]
+fn an_ordinary_users_cluster_serves_that_user_alone() {
+    if lacks_root("the test of a personal cluster") {
+        return;
+    }
+    let lab = Lab::empty();
+    lab.share_binary();
+    fs::create_dir(lab.dir(1)).unwrap();
+    chown(lab.dir(1), Some(account(OWNER).uid.as_raw()), None).unwrap();
+    lab.start_with(1, &mut by(OWNER, lab.up(1, "")));
+    assert_eq!(by(OWNER, lab.rota(1, "run -- id -un")).ok(), OWNER);
+    by(OTHER, lab.rota(1, "run -- true")).fails(2, "belongs to daemon");
+    lab.rota(1, "run -- true").fails(2, "belongs to daemon");
+    let invitation = by(OWNER, lab.rota(1, "invite")).ok();
+    lab.up(2, &format!("--join {invitation}")).fails(1, "all run as daemon");
+}
