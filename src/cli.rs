@@ -1,7 +1,7 @@
 //! The commands and their options. The doc comments are the text of `--help`.
 
 use std::ffi::OsString;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -148,6 +148,29 @@ Exits with the command's status. Ctrl-C cancels the job.")]
     #[command(subcommand, after_help = POLICY_EXAMPLE)]
     Policy(PolicyCommand),
 
+    /// Take a box out of service, put it back, or remove it
+    #[command(subcommand)]
+    Node(NodeCommand),
+    /// Save the policy, the queue and the history to a file
+    #[command(after_help = "Example:\n  rota backup /backups/rota-$(date +%F)")]
+    Backup {
+        /// It will hold every job's script and environment, so only you can read it
+        file: PathBuf,
+    },
+    /// Bring back a backup's policy, and the jobs that this cluster lacks
+    #[command(
+        after_help = "Example:\n  rota restore /backups/rota-2027-01-05\n\nUnfinished jobs come back held."
+    )]
+    Restore { file: PathBuf },
+    /// Make a new cluster of this box, when most voters are gone for good
+    #[command(
+        after_help = "Examples:\n  rota recover          Say what may be lost\n  rota recover --yes    Do it"
+    )]
+    Recover {
+        /// Go ahead
+        #[arg(long)]
+        yes: bool,
+    },
     /// Start three nodes here, kill their leader under load, and check the result
     #[command(after_help = "Example:\n  rota demo --keep")]
     Demo {
@@ -173,6 +196,29 @@ pub enum PolicyCommand {
     /// Print the policy
     #[command(after_help = "Example:\n  rota policy show > policy.toml")]
     Show(Form),
+}
+
+#[derive(Subcommand)]
+pub enum NodeCommand {
+    /// Start no more jobs on a box; those that run there go on
+    #[command(after_help = "Example:\n  rota node drain ash --reason 'new disk on Friday'")]
+    Drain {
+        name: String,
+        /// Shown by `rota status`
+        #[arg(long, default_value = "", hide_default_value = true)]
+        reason: String,
+    },
+    /// Undo a drain, or a removal that is not over yet
+    #[command(after_help = "Example:\n  rota node resume ash")]
+    Resume { name: String },
+    /// Remove a box from the cluster, once its jobs have ended or their leases have run out
+    #[command(after_help = "Examples:\n  rota node remove ash\n  rota node remove ash --now")]
+    Remove {
+        name: String,
+        /// Requeue its jobs at once. If the box is out of touch, be sure that it is off
+        #[arg(long)]
+        now: bool,
+    },
 }
 
 #[derive(Args)]
@@ -209,6 +255,12 @@ pub struct Up {
     /// Join the cluster that printed this; - reads it from standard input
     #[arg(long, value_name = "INVITATION")]
     pub join: Option<String>,
+    /// Join in place of the node of this name, which is down, as after a reinstall
+    #[arg(long, requires = "join")]
+    pub replace: bool,
+    /// Where another member is now, if all addresses have changed and it is not on this LAN
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_peer)]
+    pub peer: Vec<SocketAddr>,
     /// error, warn, info, debug or trace; or by module, like rota=info,openraft=debug
     #[arg(long, value_name = "LEVEL", env = "ROTA_LOG", default_value = "info", value_parser = parse_log_level)]
     pub log_level: Targets,
@@ -291,6 +343,13 @@ fn parse_license(text: &str) -> Result<(LicenseName, u32), &'static str> {
 fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
     let without_port = |_| text.parse::<IpAddr>().map(|ip| (ip, rota_node::DEFAULT_PORT).into());
     text.parse().or_else(without_port).map_err(|_| "write an address and a port, like 0.0.0.0:7682")
+}
+
+fn parse_peer(text: &str) -> Result<SocketAddr, &'static str> {
+    let found =
+        text.to_socket_addrs().or_else(|_| (text, rota_node::DEFAULT_PORT).to_socket_addrs());
+    let address = found.ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    address.ok_or("write a known host name or an address, like box2 or 192.0.2.7:7682")
 }
 
 /// A bare level leaves the libraries silent: openraft logs each missed heartbeat as an error.

@@ -15,6 +15,8 @@ pub enum Error {
     Usage(String),
     #[error("cannot read {}: {cause}{hint}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error, hint: &'static str },
+    #[error("cannot write {}: {cause}", path.display())]
+    Unwritable { path: PathBuf, cause: io::Error },
     #[error("cannot submit {}: {cause}", path.display())]
     Script { path: PathBuf, cause: ScriptError },
     #[error("{}: {cause}", path.display())]

@@ -1,7 +1,9 @@
 mod control;
 mod demo;
 mod logs;
+mod node;
 mod policy;
+mod recovery;
 mod run;
 mod submit;
 mod up;
@@ -32,11 +34,7 @@ pub fn run(command: Command) -> Result {
         Command::Jobs { all, user, form } => {
             let Listing { jobs, missing } = connect()?.jobs(all, user)?;
             show::reading(&jobs, &form, show::jobs::table, show::json::jobs)?;
-            if missing > 0 {
-                notice(format_args!(
-                    "{missing} finished jobs are known only to nodes that are down"
-                ));
-            }
+            show::warn_if_missing(missing);
         }
         Command::Job { target, form } => {
             show::reading(
@@ -51,7 +49,7 @@ pub fn run(command: Command) -> Result {
             show::warn_if_stale(&job);
             show::line(show::jobs::story(&job.value))?;
         }
-        Command::Logs { target, follow, stderr } => logs::logs(target, follow, stderr)?,
+        Command::Logs { target, follow, stderr } => return logs::logs(target, follow, stderr),
         Command::Status(form) => {
             show::reading(&connect()?.status()?, &form, show::status::tables, show::json::status)?;
         }
@@ -59,6 +57,10 @@ pub fn run(command: Command) -> Result {
         Command::Policy(PolicyCommand::Show(form)) => {
             show::reading(&connect()?.policy()?, &form, policy::text, show::json::policy)?;
         }
+        Command::Node(command) => node::node(command)?,
+        Command::Backup { file } => recovery::back_up(&file)?,
+        Command::Restore { file } => recovery::restore(&file)?,
+        Command::Recover { yes } => recovery::recover(yes)?,
         Command::Demo { keep } => demo::demo(keep)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -7,7 +7,7 @@ use rota_model::{Policy, PolicyError, limits};
 
 use super::{connect, read_input};
 use crate::error::{Error, Result};
-use crate::show::plain_lines;
+use crate::show::{notice, plain_lines};
 
 pub fn apply(path: &Path) -> Result<()> {
     let unreadable = |cause, hint| Error::Unreadable { path: path.into(), cause, hint };
@@ -19,7 +19,18 @@ pub fn apply(path: &Path) -> Result<()> {
     let text =
         io::read_to_string(&bytes[..]).map_err(|cause| unreadable(cause, "; save it as UTF-8"))?;
     let policy = Policy::try_from(text).map_err(bad)?;
-    Ok(connect()?.set_policy(policy)?)
+    let mut client = connect()?;
+    let before = client.policy()?.value;
+    let dropped = before.licenses.keys().filter(|name| !policy.licenses.contains_key(*name));
+    let dropped: Vec<String> = dropped.map(ToString::to_string).collect();
+    client.set_policy(policy)?;
+    if !dropped.is_empty() {
+        notice(format_args!(
+            "the policy no longer has {}; jobs that need it wait",
+            dropped.join(", ")
+        ));
+    }
+    Ok(())
 }
 
 /// The text as it was applied, or else the defaults, to start one from.
@@ -31,5 +42,6 @@ pub fn text(policy: &Reading<Policy>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "admins = []  # besides root: user names, or \"@group\"")?;
     writeln!(out, "node_lease = \"{}\"", format_duration(policy.node_lease))?;
     writeln!(out, "kill_grace = \"{}\"", format_duration(policy.kill_grace))?;
+    writeln!(out, "\n# [voters]\n# prefer = [\"server\"]\n# bar = [\"laptop\"]")?;
     writeln!(out, "\n# [licenses.matlab]\n# total = 4")
 }

@@ -42,7 +42,7 @@ fn cancel_on(mut signals: Signals, job: JobId) {
         thread::spawn(move || {
             let cancel =
                 || -> Result<_> { Ok(connect()?.control(Verb::Cancel, vec![job.into()])?) };
-            cancel().map_err(notice)
+            cancel().map_err(|error| notice(format_args!("job {job} is not cancelled yet, so use `rota cancel {job}` on another box: {error}")))
         });
     }
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
 
 pub fn up(options: Up) -> Result<()> {
-    let Up { dir, listen, name, cpus, mem, join, log_level } = options;
+    let Up { dir, listen, name, cpus, mem, join, replace, peer, log_level } = options;
     let join = match join.as_deref() {
         None => None,
         Some("-") => Some(parse(&env::var(INVITATION_VARIABLE).or_else(|_| read_line())?)?),
@@ -23,7 +23,16 @@ pub fn up(options: Up) -> Result<()> {
     // A closed terminal or pipe must not stop the node.
     tracing_subscriber::registry().with(log.log_internal_errors(false)).with(log_level).init();
     let dir = dir.unwrap_or_else(rota_client::own_node_dir);
-    Ok(rota_node::run(&Options { dir, listen, name, cpus, memory_bytes: mem, join })?)
+    Ok(rota_node::run(&Options {
+        dir,
+        listen,
+        name,
+        cpus,
+        memory_bytes: mem,
+        join,
+        replace,
+        peers: peer,
+    })?)
 }
 
 fn parse(text: &str) -> Result<Invitation> {

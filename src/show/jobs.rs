@@ -6,7 +6,7 @@ use rota_model::api::Reading;
 use rota_model::units::format_duration;
 use rota_model::{Exit, Io, JobState, JobView, Private, Reason, TaskGroup, Timestamp};
 
-use super::{moment, table, tally};
+use super::{local_time, table, tally};
 
 pub fn table(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()> {
     let head = ["JOB", "NAME", "USER", "STATE", "TIME", "NODE", "NOTE"].map(String::from);
@@ -39,9 +39,6 @@ pub fn table(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()
 pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Result<()> {
     let job = &reading.value;
     let (detail, private) = (job.detail.as_deref(), private(job));
-    let zone = jiff::tz::TimeZone::system();
-    let local =
-        |time| moment(time).to_zoned_datetime(zone.clone()).strftime("%F %T %Z").to_string();
     let (output, errors) = match private.map(|private| &private.io) {
         Some(Io::Files { output, error }) => (Some(output), error.as_ref()),
         _ => (None, None),
@@ -63,9 +60,9 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
         ("Time limit", job.time_limit.map(format_duration)),
         ("Node", Some(job.nodes.join(", ")).filter(|nodes| !nodes.is_empty())),
         ("Attempts", (job.attempts > 1).then(|| job.attempts.to_string())),
-        ("Submitted", Some(local(job.submitted_at))),
-        ("Started", job.started_at.map(local)),
-        ("Ended", job.ended_at.map(local)),
+        ("Submitted", Some(local_time(job.submitted_at))),
+        ("Started", job.started_at.map(local_time)),
+        ("Ended", job.ended_at.map(local_time)),
         ("Time", elapsed(job, reading.at)),
         ("Command", private.map(|private| quoted(&private.command))),
         ("Directory", private.map(|private| private.workdir.display().to_string())),

@@ -108,12 +108,15 @@ pub fn jobs(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()>
 }
 
 pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
-    let Status { leader, node, nodes, licenses, tasks } = &reading.value;
+    let Status { leader, node, nodes, licenses, tasks, spare_voters, .. } = &reading.value;
     let nodes = nodes.iter().map(|node| {
         json!({
             "name": node.name,
             "state": status::state(node),
             "voter": node.voter,
+            "reason": status::reason(node),
+            "clock_offset_seconds": node.presence.as_ref().map(|presence| presence.clock_offset_ms / 1000),
+            "version": node.version,
             "addresses": node.addresses,
             "cpus": node.capacity.cpus,
             "cpus_used": node.used.cpus,
@@ -126,6 +129,8 @@ pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> 
     let status = json!({
         "leader": leader,
         "node": node,
+        "may_fail": spare_voters,
+        "depends_on": status::indispensable(&reading.value),
         "nodes": nodes.collect::<Vec<_>>(),
         "licenses": licenses.collect::<Vec<_>>(),
         "tasks": with_zeros(tasks),
@@ -141,6 +146,7 @@ pub fn policy(reading: &Reading<Policy>, out: &mut dyn Write) -> io::Result<()> 
     let policy = json!({
         "admins": policy.admins,
         "node_lease_seconds": policy.node_lease.as_secs(),
+        "voters": { "prefer": policy.voters.prefer, "bar": policy.voters.bar },
         "kill_grace_seconds": policy.kill_grace.as_secs(),
         "licenses": licenses.collect::<BTreeMap<_, _>>(),
         "stale": reading.stale.is_some(),

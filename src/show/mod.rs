@@ -34,6 +34,12 @@ pub fn warn_if_stale<T>(reading: &Reading<T>) {
     }
 }
 
+pub fn warn_if_missing(jobs: u64) {
+    if jobs > 0 {
+        notice(format_args!("{jobs} finished jobs are known only to nodes that are down"));
+    }
+}
+
 /// Unlike `println!`, does not panic on a closed pipe.
 pub fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", plain_lines(&text.to_string()))
@@ -67,6 +73,10 @@ pub fn plain_lines(text: &str) -> Cow<'_, str> {
 /// Like `3 running, 5 completed`.
 pub fn tally(tasks: &Tally) -> String {
     tasks.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+}
+
+pub fn local_time(time: Timestamp) -> String {
+    moment(time).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string()
 }
 
 fn moment(time: Timestamp) -> jiff::Timestamp {

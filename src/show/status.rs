@@ -1,13 +1,69 @@
 use std::io::{self, Write};
+use std::time::Duration;
 
 use rota_model::api::Reading;
-use rota_model::units::format_size;
-use rota_model::{NodeView, Status};
+use rota_model::units::{format_duration, format_size};
+use rota_model::{Condition, NodeView, Service, Status};
 
-use super::{table, tally};
+use super::{plain, table, tally};
+
+/// Less than this is not worth anybody's attention.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);
 
 pub fn state(node: &NodeView) -> &'static str {
-    if node.up { "up" } else { "down" }
+    match (node.presence.as_ref().map(|presence| &presence.condition), &node.service) {
+        (None, _) => "down",
+        (Some(Condition::Leaving), _) => "stopping",
+        (_, Service::Retiring { .. } | Service::Replaced) => "retiring",
+        (_, Service::Drained { .. }) => "drained",
+        (Some(Condition::Starting), _) => "starting",
+        (Some(Condition::LowDisk | Condition::CannotLaunch(_)), _) => "unfit",
+        (Some(Condition::Fit), _) => "up",
+    }
+}
+
+/// Why a node takes no jobs, where its state does not say it all.
+pub fn reason(node: &NodeView) -> Option<String> {
+    let ailment = node.presence.as_ref().and_then(|presence| match &presence.condition {
+        Condition::LowDisk => Some("its disk is nearly full".into()),
+        Condition::CannotLaunch(error) => {
+            Some(format!("it could not launch a job, and will be tried again: {error}"))
+        }
+        _ => None,
+    });
+    let order = match &node.service {
+        Service::Open => None,
+        Service::Drained { reason } if reason.is_empty() => {
+            Some("drained until `rota node resume`".into())
+        }
+        Service::Drained { reason } => Some(format!("drained: {reason}")),
+        Service::Retiring { .. } | Service::Replaced => {
+            Some("it leaves the cluster once it has no jobs".into())
+        }
+    };
+    [order, ailment].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+}
+
+fn clock(node: &NodeView) -> Option<String> {
+    let millis = node.presence.as_ref()?.clock_offset_ms;
+    let offset = Duration::from_secs((millis.unsigned_abs() + 500) / 1000);
+    let side = if millis > 0 { "ahead" } else { "behind" };
+    (offset >= CLOCK_TOLERANCE).then(|| format!("its clock is {} {side}", format_duration(offset)))
+}
+
+/// The voters that the queue cannot do without.
+pub fn indispensable(status: &Status) -> Vec<&str> {
+    let voters = status.nodes.iter().filter(|node| node.voter && node.presence.is_some());
+    voters.filter(|_| status.spare_voters == Some(0)).map(|node| node.name.as_str()).collect()
+}
+
+fn tolerance(status: &Status) -> String {
+    match status.spare_voters {
+        None => "There is no quorum.".into(),
+        Some(0) => format!("The queue depends on {}.", indispensable(status).join(" and ")),
+        Some(1) => "Any one more box may fail.".into(),
+        Some(spare) => format!("Any {spare} more boxes may fail."),
+    }
 }
 
 pub fn tables(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
@@ -30,6 +86,14 @@ pub fn tables(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
         ]
     }));
     table::write(out, &rows)?;
+    writeln!(out, "\n{}", tolerance(&status.value))?;
+    for node in nodes {
+        let is_mixed = nodes.iter().any(|other| other.version != node.version);
+        let version = is_mixed.then(|| format!("it runs rota {}", node.version));
+        for note in [reason(node), clock(node), version].into_iter().flatten() {
+            writeln!(out, "{}: {}", node.name, plain(&note))?;
+        }
+    }
     if !licenses.is_empty() {
         let mut rows = vec![["LICENSE", "SEATS USED"].map(String::from)];
         rows.extend(

@@ -5,7 +5,8 @@ use std::fs::File;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::lab::{Lab, Run, finish, is_alive, until};
+use crate::lab::Lab;
+use crate::run::{Run, finish, is_alive, until};
 
 #[test]
 fn run_passes_all_three_streams_and_the_status_across_nodes() {

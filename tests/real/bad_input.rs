@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::lab::{Lab, Run, until};
+use crate::lab::Lab;
+use crate::run::{Run, until};
 
 #[test]
 fn a_bad_request_changes_nothing() {
@@ -35,6 +36,8 @@ fn a_node_needs_a_free_folder_and_port_and_a_command_needs_a_node() {
     lab.up(1, &format!("--listen {}", lab.address(2))).fails(1, "already running");
     lab.up(2, &format!("--listen {}", lab.address(1))).fails(1, "another address or port");
     assert!(!lab.dir(2).exists());
+    lab.write("thesis.tex", "");
+    lab.up(2, "--dir .").fails(1, "holds thesis.tex");
     lab.rota(2, "jobs").fails(3, "start one with `rota up`");
     lab.kill(1);
     lab.rota(1, "submit -- true").fails(3, "start one with `rota up`");

@@ -6,7 +6,8 @@ use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 
-use crate::lab::{GATE, Lab, Run, finish, is_alive, until};
+use crate::lab::{GATE, Lab};
+use crate::run::{Run, finish, is_alive, until};
 
 /// From lines like `began 7` and `ended 7`: the most tasks that ran at once, or what ran wrongly.
 fn most_at_once(log: &str, tasks: &[String]) -> Result<usize, String> {

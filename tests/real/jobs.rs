@@ -1,11 +1,13 @@
 //! What a job is given, and how it ends.
 
 use std::fs;
-use std::process::Command;
+use std::io::Read;
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use crate::lab::{GATE, Lab, Run, is_alive, until};
+use crate::lab::{GATE, Lab};
+use crate::run::{Run, finish, is_alive, until};
 
 #[test]
 fn an_array_compresses_and_checksums_as_a_plain_loop_does() {
@@ -134,4 +136,36 @@ fn a_jobs_text_cannot_steer_a_terminal() {
     for command in ["jobs".into(), format!("job {job}")] {
         assert!(!lab.rota(1, &command).ok().contains(['\u{1b}', '\u{202e}']));
     }
+}
+
+#[test]
+fn following_a_log_shows_nothing_of_an_earlier_jobs_file() {
+    let lab = Lab::of(1);
+    for _ in 0..5 {
+        lab.write("out", "OLD");
+        let job = lab.submit(1, "--hold --output out", "echo new and longer");
+        let mut follow = lab.rota(1, &format!("logs --follow {job}"));
+        let mut follow = follow.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        follow.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        lab.rota(1, &format!("release {job}")).ok();
+        assert_eq!(finish(follow).stdout, "new and longer\n");
+    }
+}
+
+#[test]
+fn an_arrays_logs_are_all_of_its_files() {
+    let lab = Lab::of(3);
+    let text = format!("echo $ROTA_TASK_ID; echo >> started; {GATE}");
+    let by_node = lab.submit(1, "--array 1-6 --output %N.out", &text);
+    lab.await_lines("started", 6);
+    lab.open_gate();
+    lab.ended(1, &by_node);
+    assert_eq!(lab.rota(2, &format!("logs {by_node}")).ok().lines().count(), 6);
+
+    let by_task = lab.submit(1, "--wait --array 1-3 --output %a.out", &text);
+    fs::remove_file(lab.path("1.out")).unwrap();
+    let outcome = lab.rota(2, &format!("logs {by_task}")).outcome();
+    assert_eq!((outcome.code, &*outcome.stdout), (3, "2\n3\n"));
+    let held = lab.submit(1, "--hold --array 1-1000000", "true");
+    assert_eq!(lab.rota(2, &format!("logs {held}")).ok(), "");
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -10,94 +9,27 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, Uid};
+use nix::unistd::Pid;
 use procfs::process::{FDTarget, Process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::hardware::Hardware;
+use crate::run::{Run, is_alive, until};
 
 /// Shell text that returns once the test has called `open_gate`.
 pub const GATE: &str = "until [ -e gate ]; do sleep 0.02; done";
 
 /// Nodes are numbered from 1, and named `n1`, `n2` and so on.
 pub struct Lab {
+    /// Without it the nodes share this box's disk and its loopback.
+    pub hardware: Option<Hardware>,
     root: TempDir,
     /// Each lab has loopback addresses of its own, so a node that restarts finds its port free.
     subnet: u32,
     daemons: Mutex<BTreeMap<u8, Child>>,
-}
-
-#[derive(Debug)]
-pub struct Outcome {
-    pub code: i32,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-pub trait Run {
-    fn outcome(&mut self) -> Outcome;
-
-    /// Standard output, without its last line end.
-    #[track_caller]
-    fn ok(&mut self) -> String {
-        let outcome = self.outcome();
-        assert_eq!(outcome.code, 0, "{outcome:?}");
-        outcome.stdout.trim_end().into()
-    }
-
-    #[track_caller]
-    fn json(&mut self) -> Value {
-        serde_json::from_str(&self.ok()).unwrap()
-    }
-
-    #[track_caller]
-    fn fails(&mut self, code: i32, message: &str) {
-        let outcome = self.outcome();
-        assert!(outcome.code == code && outcome.stderr.contains(message), "{outcome:?}");
-    }
-}
-
-impl Run for Command {
-    fn outcome(&mut self) -> Outcome {
-        self.stdout(Stdio::piped()).stderr(Stdio::piped());
-        finish(self.spawn().unwrap())
-    }
-}
-
-pub fn finish(child: Child) -> Outcome {
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    let code = output.status.code().unwrap_or(-1);
-    Outcome { code, stdout: text(&output.stdout), stderr: text(&output.stderr) }
-}
-
-#[track_caller]
-pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// Says so if `test` must be skipped. With `ROTA_TEST_ALL` set, as in CI, none may be.
-pub fn lacks_root(test: &str) -> bool {
-    let lacks = !Uid::effective().is_root();
-    if lacks {
-        assert!(std::env::var_os("ROTA_TEST_ALL").is_none(), "{test} needs root");
-        // Not `eprintln!`, which the test harness would swallow.
-        writeln!(io::stderr(), "skipped {test}: it needs root").unwrap();
-    }
-    lacks
-}
-
-pub fn is_alive(pid: i32) -> bool {
-    Process::new(pid).and_then(|process| process.stat()).is_ok_and(|stat| stat.state != 'Z')
 }
 
 impl Lab {
@@ -106,7 +38,7 @@ impl Lab {
         let root = tempfile::Builder::new().prefix("rota-test-").tempdir().unwrap();
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
         let subnet = (std::process::id() * 251 + LABS.fetch_add(1, Relaxed)) % 0xfe00 + 0x100;
-        let lab = Self { root, subnet, daemons: Mutex::default() };
+        let lab = Self { hardware: None, root, subnet, daemons: Mutex::default() };
         fs::create_dir(lab.path("")).unwrap();
         fs::set_permissions(lab.path(""), Permissions::from_mode(0o1777)).unwrap();
         lab
@@ -119,16 +51,32 @@ impl Lab {
         lab
     }
 
-    pub fn form(&self, size: u8) {
+    /// Each node has a disk, a network interface and a boot of its own.
+    pub fn of_boxes(size: u8) -> Self {
+        let mut lab = Self::empty();
+        lab.hardware = Some(Hardware::new(lab.root.path(), size));
+        lab.form(size);
+        lab
+    }
+
+    fn form(&self, size: u8) {
         self.start(1, "");
         (2..=size).for_each(|node| self.join(node, 1));
+        self.await_health(size);
+    }
+
+    /// Returns when node 1 sees `size` nodes up, and as many voters as that calls for.
+    pub fn await_health(&self, size: u8) {
         let voters = [5, 3, 1].into_iter().find(|voters| *voters <= size).unwrap();
         until("the cluster to form", || {
-            let status = self.status(1);
+            let status = self.rota(1, "status --json").outcome().stdout;
+            let Ok(status) = serde_json::from_str::<Value>(&status) else { return false };
             let count = |key: &str, value: Value| {
                 status["nodes"].as_array().unwrap().iter().filter(|n| n[key] == value).count()
             };
-            count("state", "up".into()) == usize::from(size)
+            status["stale"] == false
+                && status["nodes"].as_array().unwrap().len() == usize::from(size)
+                && count("state", "up".into()) == usize::from(size)
                 && count("voter", true.into()) == usize::from(voters)
         });
     }
@@ -152,8 +100,14 @@ impl Lab {
         let program = if copy.exists() { &copy } else { Path::new(env!("CARGO_BIN_EXE_rota")) };
         let mut command = Command::new(program);
         command.args(shell_words::split(arguments).unwrap()).stdin(Stdio::null());
+        // No node may hold up the sleep of the box that runs the tests.
+        command.env("DBUS_SYSTEM_BUS_ADDRESS", self.bus_address());
         command.env("ROTA_DIR", self.dir(node)).current_dir(self.path(""));
         command
+    }
+
+    pub fn bus_address(&self) -> String {
+        format!("unix:path={}", self.path("bus").display())
     }
 
     /// Other users may have no way to the build folder.
@@ -167,14 +121,24 @@ impl Lab {
         let mut command = self.rota(node, &format!("up {options}"));
         let defaults = [
             ("--name", format!("n{node}")),
-            ("--listen", self.address(node).to_string()),
+            (
+                "--listen",
+                if self.hardware.is_some() {
+                    "0.0.0.0".into()
+                } else {
+                    self.address(node).to_string()
+                },
+            ),
             ("--cpus", "2".into()),
             ("--mem", "2G".into()),
         ];
         for (option, value) in defaults.iter().filter(|(option, _)| !options.contains(option)) {
             command.arg(option).arg(value);
         }
-        command
+        match &self.hardware {
+            Some(hardware) => wrap(hardware.boot(node), &command),
+            None => command,
+        }
     }
 
     pub fn start(&self, node: u8, options: &str) {
@@ -215,6 +179,27 @@ impl Lab {
         self.end(node, Signal::SIGKILL);
     }
 
+    /// Waits for a daemon to stop by itself.
+    #[track_caller]
+    pub fn await_exit(&self, node: u8, message: &str) {
+        let has_exited =
+            || self.daemons.lock().unwrap().get_mut(&node).unwrap().try_wait().unwrap().is_some();
+        until("a daemon to exit", has_exited);
+        self.daemons.lock().unwrap().remove(&node);
+        assert!(self.log(node).lines().last().unwrap().contains(message), "{}", self.log(node));
+    }
+
+    /// Ends every process of these boxes, and loses what they had not flushed.
+    pub fn cut_power(&self, nodes: &[u8]) {
+        self.hardware.as_ref().unwrap().cut_power(nodes);
+        nodes.iter().for_each(|node| self.kill(*node));
+    }
+
+    /// Empties a node's folder, as a reinstall does.
+    pub fn wipe(&self, node: u8) {
+        Command::new("find").arg(self.dir(node)).args(["-mindepth", "1", "-delete"]).ok();
+    }
+
     fn log_path(&self, node: u8) -> PathBuf {
         self.dir(node).with_extension("log")
     }
@@ -225,6 +210,23 @@ impl Lab {
 
     pub fn status(&self, node: u8) -> Value {
         self.rota(node, "status --json").json()
+    }
+
+    /// What `asked` says of `node`, or null.
+    pub fn node(&self, asked: u8, node: u8) -> Value {
+        let status = self.status(asked);
+        let mut nodes = status["nodes"].as_array().unwrap().iter();
+        nodes.find(|entry| entry["name"] == format!("n{node}")).cloned().unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn await_voters(&self, asked: u8, expected: &[u8]) {
+        until(&format!("the voters to be {expected:?}"), || {
+            let status = self.status(asked);
+            let voters =
+                status["nodes"].as_array().unwrap().iter().filter(|node| node["voter"] == true);
+            voters.map(|node| number(&node["name"])).eq(expected.iter().copied())
+        });
     }
 
     pub fn leader(&self, asked: u8) -> u8 {
@@ -287,6 +289,14 @@ impl Lab {
     }
 }
 
+/// `outer`, which is made to run `inner`.
+pub fn wrap(mut outer: Command, inner: &Command) -> Command {
+    outer.arg(inner.get_program()).args(inner.get_args()).stdin(Stdio::null());
+    outer.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    outer.current_dir(inner.get_current_dir().unwrap());
+    outer
+}
+
 /// The number in a node's name.
 #[track_caller]
 pub fn number(name: &Value) -> u8 {
@@ -297,12 +307,16 @@ impl Drop for Lab {
     fn drop(&mut self) {
         let daemons = self.daemons.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
         for child in daemons.values_mut() {
-            child.kill().and(child.wait()).unwrap();
+            let _ = child.kill().and(child.wait());
         }
         until("the lab's processes to end", || {
             self.processes().into_iter().map(|pid| kill(pid, Signal::SIGKILL)).count() == 0
         });
         if std::thread::panicking() {
+            if std::env::var_os("ROTA_TEST_KEEP").is_some() {
+                self.root.disable_cleanup(true);
+                println!("kept {}", self.root.path().display());
+            }
             for node in (1..10).filter(|node| self.log_path(*node).exists()) {
                 let log = self.log(node);
                 let last = log.lines().skip(log.lines().count().saturating_sub(40));

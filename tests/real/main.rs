@@ -3,7 +3,16 @@
 
 mod attached;
 mod bad_input;
+mod chaos;
+mod disks;
 mod failures;
+mod hardware;
 mod jobs;
 mod lab;
+mod leases;
+mod limits;
+mod membership;
+mod power;
+mod recovery;
+mod run;
 mod users;

@@ -7,7 +7,8 @@ use std::process::Command;
 
 use nix::unistd::User;
 
-use crate::lab::{GATE, Lab, Run, lacks_root};
+use crate::lab::{GATE, Lab};
+use crate::run::{Run, must_skip};
 
 const OWNER: &str = "daemon";
 const OTHER: &str = "nobody";
@@ -23,7 +24,7 @@ fn by(name: &str, mut command: Command) -> Command {
 
 #[test]
 fn one_user_can_neither_change_nor_read_anothers_job() {
-    if lacks_root("the test of access to jobs") {
+    if must_skip("the test of access to jobs", &["root"]) {
         return;
     }
     let lab = Lab::of(3);
@@ -53,6 +54,11 @@ fn one_user_can_neither_change_nor_read_anothers_job() {
     let output = fs::metadata(lab.path(&format!("rota-{job}.out"))).unwrap();
     assert_eq!(output.uid(), account(OWNER).uid.as_raw());
 
+    let streams = "run -- sh -c 'cat /dev/stdin; echo out > /dev/stdout'";
+    assert_eq!(by(OTHER, lab.rota(1, streams)).ok(), "out");
+    by(OTHER, lab.rota(1, "node drain n1")).fails(2, "only an administrator");
+    by(OTHER, lab.rota(1, "backup file")).fails(2, "only root");
+
     lab.policy(&format!("admins = ['{OTHER}']"));
     by(OTHER, lab.rota(2, &format!("cancel {job}"))).ok();
     assert_eq!(lab.ended(1, &job)["state"], "cancelled");
@@ -60,7 +66,7 @@ fn one_user_can_neither_change_nor_read_anothers_job() {
 
 #[test]
 fn a_link_gives_a_user_none_of_roots_files() {
-    if lacks_root("the test of links") {
+    if must_skip("the test of links", &["root"]) {
         return;
     }
     let lab = Lab::of(1);
@@ -75,7 +81,7 @@ fn a_link_gives_a_user_none_of_roots_files() {
 
 #[test]
 fn an_ordinary_users_cluster_serves_that_user_alone() {
-    if lacks_root("the test of a personal cluster") {
+    if must_skip("the test of a personal cluster", &["root"]) {
         return;
     }
     let lab = Lab::empty();

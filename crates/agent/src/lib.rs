@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rota_ledger::{Grant, Ledger};
-use rota_model::{BootId, GrantId, NodeId, Progress, TaskSet};
+use rota_model::{BootId, GrantId, NodeId, Progress, Service, TaskSet};
 
 /// A reading of the box's clock that counts from its boot, sleep included.
 pub type Uptime = Duration;
@@ -26,6 +26,8 @@ pub enum Action {
     Cancel(GrantId, TaskSet),
     /// The ledger has given the tasks up, and they may be running elsewhere.
     Kill(GrantId),
+    /// The tasks are stopped as for a cancel, and go back to the queue at no cost.
+    Evict(GrantId),
     /// To be repeated until the ledger has answered.
     Report(GrantId, Progress),
     /// Removes the start marker.
@@ -38,6 +40,8 @@ pub struct Agent {
     boot: BootId,
     /// When the latest linearizable read began that showed this node under no suspicion.
     confirmed_at: Option<Uptime>,
+    /// Set while the box shuts down.
+    pub is_vacating: bool,
     /// The grants that have a start marker, or are about to.
     kept: BTreeMap<GrantId, Kept>,
 }
@@ -50,13 +54,14 @@ struct Kept {
     cancelled: TaskSet,
     lease_until: Option<Uptime>,
     killed: bool,
+    evicted: bool,
 }
 
 impl Agent {
     /// `markers` are the grants that an earlier daemon launched.
     pub fn new(node: NodeId, boot: BootId, markers: impl IntoIterator<Item = GrantId>) -> Self {
         let kept = markers.into_iter().map(|grant| (grant, Kept::default())).collect();
-        Self { node, boot, confirmed_at: None, kept }
+        Self { node, boot, confirmed_at: None, is_vacating: false, kept }
     }
 
     /// A linearizable read that began at `began` has returned `ledger`.
@@ -96,17 +101,25 @@ impl Agent {
             }
             !kept.progress.ended
         });
+        let service = ledger.member(self.node).map(|member| &member.service);
+        let is_vacating = self.is_vacating || service == Some(&Service::Retiring { now: true });
         for (id, grant) in ledger.grants_on(self.node) {
             let lease_until = grant.lease.map(|lease| confirmed_at + lease);
             let same_boot = grant.boot == self.boot;
             if let Some(kept) = self.kept.get_mut(&id) {
                 kept.follow(id, grant, same_boot, lease_until, &mut actions);
+                if is_vacating
+                    && !kept.progress.ended
+                    && !std::mem::replace(&mut kept.evicted, true)
+                {
+                    actions.push(Action::Evict(id));
+                }
                 continue;
             }
             // A marker is not flushed, so after a reboot its absence proves nothing.
             let unlaunched = if !same_boot {
-                Progress { ended: true, ..Progress::default() }
-            } else if !grant.cancelled.is_empty() {
+                Progress::unknown()
+            } else if is_vacating || !grant.cancelled.is_empty() {
                 Progress::untouched()
             } else {
                 if lease_until.is_none_or(|until| now < until) {

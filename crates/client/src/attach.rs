@@ -26,6 +26,8 @@ struct State {
     channel: Channel,
     /// Nothing is sent before the keeper can be reached.
     grant: Option<GrantId>,
+    /// Once a keeper has spoken, it may have taken input, so no other can take its place.
+    is_bound: bool,
     /// Counts the connections that have ended.
     connections: u64,
 }
@@ -117,11 +119,12 @@ fn receive(
         match next(connection)? {
             Reply::Connected(grant) => shared.change(|state| {
                 state.channel.reconnect();
-                let is_same = *state.grant.get_or_insert(grant) == grant;
-                is_same.then_some(()).ok_or(ClientError::Relaunched)
+                let is_same = state.grant.replace(grant) == Some(grant);
+                (is_same || !state.is_bound).then_some(()).ok_or(ClientError::Relaunched)
             })?,
             Reply::Packet(packet) => {
                 let chunk = shared.change(|state| {
+                    state.is_bound = true;
                     state.channel.receive(packet);
                     state.channel.next_to_deliver()
                 });

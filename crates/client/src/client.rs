@@ -5,9 +5,10 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use rota_model::api::{
-    Failure, LogPosition, LogRequest, Outcome, Reading, Reply, Request, Submission, Verb, Write,
+    Failure, LogPosition, LogRequest, Outcome, Reading, Reply, Request, Restored, Submission, Verb,
+    Write,
 };
-use rota_model::{JobId, JobView, Policy, RequestId, Status, Target};
+use rota_model::{JobId, JobView, Policy, RequestId, Service, Status, Target};
 
 use crate::ClientError;
 use crate::connection::Connection;
@@ -65,6 +66,41 @@ impl Client {
 
     pub fn set_policy(&mut self, policy: Policy) -> Result<()> {
         self.write(Write::SetPolicy(policy)).map(drop)
+    }
+
+    pub fn set_service(&mut self, node: String, service: Service) -> Result<()> {
+        self.write(Write::SetService { node, service }).map(drop)
+    }
+
+    /// Also returns how many finished jobs are known only to nodes that are down.
+    pub fn back_up(&mut self) -> Result<(Vec<u8>, u64)> {
+        self.converse(PATIENCE, |connection| {
+            connection.send(&Request::Backup);
+            let (mut contents, mut missing) = (Vec::new(), 0);
+            loop {
+                match next(connection)? {
+                    Reply::Output(bytes, _) => contents.extend_from_slice(&bytes),
+                    Reply::Missing(count) => missing = count,
+                    _ => return Ok((contents, missing)),
+                }
+            }
+        })
+    }
+
+    pub fn restore(&mut self, backup: &[u8]) -> Result<Restored> {
+        self.converse(PATIENCE, |connection| {
+            connection.send(&Request::Restore);
+            connection.send_bulk(backup);
+            match next(connection)? {
+                Reply::Restored(restored) => Ok(restored),
+                _ => Err(ClientError::Confused.into()),
+            }
+        })
+    }
+
+    /// The next call goes to the new cluster.
+    pub fn recover(&mut self) -> Result<()> {
+        self.ask(&Request::Recover).map(drop)
     }
 
     pub fn invite(&mut self, valid_for: Duration) -> Result<String> {

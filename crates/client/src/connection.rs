@@ -2,7 +2,7 @@ use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use rota_format::{SocketDir, frame, read_frame};
+use rota_format::{SocketDir, bulk_frames, frame, read_frame};
 use rota_model::api::{Reply, Request, SOCKET, VERSION};
 
 pub(crate) struct Connection {
@@ -22,6 +22,10 @@ impl Connection {
         let mut bytes = std::mem::take(&mut self.greeting);
         bytes.extend(frame(request));
         let _ = self.socket.get_mut().write_all(&bytes);
+    }
+
+    pub fn send_bulk(&mut self, contents: &[u8]) {
+        let _ = bulk_frames(contents).try_for_each(|frame| self.socket.get_mut().write_all(&frame));
     }
 
     pub fn receive(&mut self) -> io::Result<Reply> {

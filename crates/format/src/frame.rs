@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -12,6 +12,7 @@ use crate::codec::{decode, encode_into};
 
 pub const MAX_FRAME_BYTES: usize = 32 << 20;
 const LENGTH_BYTES: usize = 4;
+const PIECE_BYTES: usize = 256 << 10;
 
 pub fn frame<T: Serialize + ?Sized>(message: &T) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(256);
@@ -21,6 +22,11 @@ pub fn frame<T: Serialize + ?Sized>(message: &T) -> Vec<u8> {
     let length = u32::try_from(bytes.len() - LENGTH_BYTES).unwrap_or(u32::MAX);
     bytes[..LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
     bytes
+}
+
+/// Bytes of any length as a run of messages, of which the last is empty.
+pub fn bulk_frames(contents: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    contents.chunks(PIECE_BYTES).chain([&[][..]]).map(|piece| frame(&Bytes::copy_from_slice(piece)))
 }
 
 fn body_length(prefix: [u8; LENGTH_BYTES], limit: usize) -> io::Result<usize> {
@@ -93,7 +99,41 @@ impl Receiver {
         let length = self.fill().await?;
         let message = decode(&self.buffer[LENGTH_BYTES..length]);
         self.buffer.advance(length);
+        if length > PIECE_BYTES * 2 {
+            // An idle connection must not keep the room that one large message took.
+            self.buffer = self.buffer[..].into();
+        }
         Ok(message?)
+    }
+
+    /// The length of the next message, before memory is spent on it. Safe to cancel.
+    pub async fn next_length(&mut self) -> io::Result<usize> {
+        loop {
+            if let Some(&prefix) = self.buffer.first_chunk() {
+                return body_length(prefix, self.limit);
+            }
+            self.read_more(0).await?;
+        }
+    }
+
+    async fn read_more(&mut self, wanted: usize) -> io::Result<()> {
+        // Memory grows with what has arrived, not with what the sender claims.
+        self.buffer.reserve(wanted.clamp(4 << 10, PIECE_BYTES));
+        match self.source.read_buf(&mut self.buffer).await? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Reads what `bulk_frames` made.
+    pub async fn recv_bulk(&mut self) -> io::Result<Vec<u8>> {
+        let mut contents = Vec::new();
+        while let piece = self.recv::<Bytes>().await?
+            && !piece.is_empty()
+        {
+            contents.extend_from_slice(&piece);
+        }
+        Ok(contents)
     }
 
     async fn forward(&mut self, to: &mut Sender) -> io::Result<()> {
@@ -106,24 +146,22 @@ impl Receiver {
 
     /// Reads until the buffer starts with a whole frame, and returns that frame's length.
     async fn fill(&mut self) -> io::Result<usize> {
-        loop {
-            let mut wanted = LENGTH_BYTES;
-            if let Some(&prefix) = self.buffer.first_chunk() {
-                wanted += body_length(prefix, self.limit)?;
-                if self.buffer.len() >= wanted {
-                    return Ok(wanted);
-                }
-            }
-            // Memory grows with what has arrived, not with what the sender claims.
-            self.buffer.reserve((wanted - self.buffer.len()).clamp(4 << 10, 256 << 10));
-            if self.source.read_buf(&mut self.buffer).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
+        let wanted = LENGTH_BYTES + self.next_length().await?;
+        while self.buffer.len() < wanted {
+            self.read_more(wanted - self.buffer.len()).await?;
         }
+        Ok(wanted)
     }
 }
 
 impl Sender {
+    pub async fn send_bulk(&mut self, contents: &[u8]) -> io::Result<()> {
+        for frame in bulk_frames(contents).collect::<Vec<_>>() {
+            self.0.write_all(&frame).await?;
+        }
+        Ok(())
+    }
+
     /// Canceling this may leave half a message on the stream.
     pub fn send<T: Serialize + ?Sized>(
         &mut self,

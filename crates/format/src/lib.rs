@@ -7,5 +7,5 @@ mod frame;
 mod socket;
 
 pub use codec::{DecodeError, decode, decode_large, encode};
-pub use frame::{Link, MAX_FRAME_BYTES, Receiver, Sender, frame, read_frame};
+pub use frame::{Link, MAX_FRAME_BYTES, Receiver, Sender, bulk_frames, frame, read_frame};
 pub use socket::SocketDir;

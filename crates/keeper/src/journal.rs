@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use rota_format::decode;
 use rota_format::file::{self, AtPath, Blocks, FileError, Format};
-use rota_model::{BootId, Exit, JobState, Progress, TaskResult};
+use rota_model::{BootId, Exit, JobState, Progress, TaskResult, TaskSet};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: Format = Format { magic: *b"rotajrnl", version: 1 };
@@ -52,6 +52,10 @@ pub(crate) enum Note {
     Broken(String),
     /// No process is left.
     Done,
+    /// The running task's output files are open, and it has a process.
+    Spawned,
+    /// The running task did not start after all, through a fault of this box.
+    Refused(String),
 }
 
 /// What the notes add up to.
@@ -71,6 +75,7 @@ pub(crate) struct Task {
     pub started_at: Duration,
     pub stopping: Option<(JobState, Duration)>,
     pub exited: Option<(Exit, Duration)>,
+    is_spawned: bool,
 }
 
 impl Task {
@@ -103,6 +108,12 @@ impl Record {
         self.earlier.closed
     }
 
+    pub fn has_opened_output(&self, task: u32) -> bool {
+        let is_opening =
+            |latest: Task| latest.number == task && !latest.is_spawned && latest.exited.is_none();
+        self.earlier.started.contains(task) && !self.latest.is_some_and(is_opening)
+    }
+
     pub fn progress(&self) -> Progress {
         let mut progress = self.earlier.clone();
         self.latest.inspect(|task| task.add_to(&mut progress));
@@ -114,7 +125,13 @@ impl Record {
         match (note, running) {
             (Note::Opened(origin), _) => self.origin = Some(origin),
             (Note::Started { task, at }, _) => {
-                let next = Task { number: task, started_at: at, stopping: None, exited: None };
+                let next = Task {
+                    number: task,
+                    started_at: at,
+                    stopping: None,
+                    exited: None,
+                    is_spawned: false,
+                };
                 self.latest.replace(next).inspect(|last| last.add_to(&mut self.earlier));
                 self.earlier.started.insert(task);
             }
@@ -123,7 +140,13 @@ impl Record {
                 running.stopping.get_or_insert((state, at));
             }
             (Note::Exited { exit, at }, Some(running)) => running.exited = Some((exit, at)),
-            (Note::Stopping { .. } | Note::Exited { .. }, _) => {}
+            (Note::Spawned, Some(running)) => running.is_spawned = true,
+            (Note::Refused(error), Some(running)) => {
+                self.earlier.started.take(&TaskSet::one(running.number));
+                (self.latest, self.earlier.refusal) = (None, Some(error));
+            }
+            (Note::Stopping { .. } | Note::Exited { .. } | Note::Spawned | Note::Refused(_), _) => {
+            }
             (Note::CannotStart(error), _) => drop(self.earlier.error.get_or_insert(error)),
             (Note::Evicted, _) => self.earlier.evicted = true,
             (Note::Broken(error), _) => self.broken = Some(error),

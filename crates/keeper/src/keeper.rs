@@ -67,7 +67,7 @@ pub(crate) fn keep(
     daemon: UnixStream,
     listener: UnixListener,
 ) -> io::Result<()> {
-    let attached = (assignment.spec.io == Io::Attached).then(Streams::new);
+    let attached = (assignment.spec.io == Io::Attached).then(|| Streams::new(origin.uid));
     let (streams, pipes) = attached.transpose()?.unzip();
     let (leash, collar) = UnixStream::pair()?;
 
@@ -85,7 +85,7 @@ pub(crate) fn keep(
         let (control, clients) = Control::start(daemon, listener.try_into()?);
         let patience = watch::Sender::new(assignment.patience);
         let mut client = JoinSet::new();
-        streams.map(|streams| client.spawn(streams.serve(clients, patience.subscribe())));
+        let service = streams.map(|streams| streams.serve(clients, patience.subscribe()));
         let mut keeper = Keeper {
             assignment,
             journal,
@@ -100,7 +100,7 @@ pub(crate) fn keep(
             evicted: false,
         };
         let mut shutdown = unix::signal(SignalKind::terminate())?;
-        keeper.watch(&mut client, &mut shutdown).await?;
+        keeper.watch(service, &mut client, &mut shutdown).await?;
         keeper.clear_up(runner, &mut shutdown).await?;
         keeper.hand_in().await?;
         if !keeper.evicted {
@@ -125,9 +125,11 @@ fn save_script(assignment: &Assignment, uid: u32) -> io::Result<()> {
 }
 
 impl Keeper<'_> {
-    /// Returns when the runner exits.
+    /// Returns when the runner exits. An attached job's `service` begins only when the runner says
+    /// that the job stays on this box, so that no input is lost to a box that refuses it.
     async fn watch(
         &mut self,
+        mut service: Option<impl Future<Output = io::Result<Parting>> + Send + 'static>,
         client: &mut JoinSet<io::Result<Parting>>,
         shutdown: &mut unix::Signal,
     ) -> io::Result<()> {
@@ -135,18 +137,22 @@ impl Keeper<'_> {
         loop {
             let next_review = self.review(uptime())?;
             tokio::select! {
-                _ = self.leash.read_u8() => return Ok(()),
+                word = self.leash.read_u8() => match (word, service.take()) {
+                    (Ok(_), Some(service)) => drop(client.spawn(service)),
+                    (Ok(_), None) => {}
+                    (Err(_), _) => return Ok(()),
+                },
                 rang = alarm.until(next_review) => rang?,
-                Some(directive) = self.control.directives.recv() => self.obey(directive),
+                Some(directive) = self.control.directives.recv() => self.obey(directive)?,
                 _ = shutdown.recv() => self.evict()?,
                 Some(parting) = client.join_next() => if !matches!(parting, Ok(Ok(Parting::Delivered))) {
-                    self.obey(Directive::Cancel(self.assignment.tasks.clone()));
+                    self.obey(Directive::Cancel(self.assignment.tasks.clone()))?;
                 },
             }
         }
     }
 
-    fn obey(&mut self, directive: Directive) {
+    fn obey(&mut self, directive: Directive) -> io::Result<()> {
         match directive {
             Directive::Renew(until) => self.lease_until = self.lease_until.max(Some(until)),
             Directive::Cancel(tasks) => {
@@ -156,13 +162,18 @@ impl Keeper<'_> {
             }
             Directive::Kill => family::kill_descendants(),
             Directive::Release => {}
+            Directive::Evict => self.evict()?,
         }
+        Ok(())
     }
 
     fn evict(&mut self) -> io::Result<()> {
         self.evicted = true;
         self.tug(&Tug::Close);
-        self.journal.insist(Note::Evicted)
+        self.journal.insist(Note::Evicted)?;
+        // The box may be gone before the tasks are, and the ledger should know why.
+        self.control.news.send_replace(Some(News::Progress(self.journal.catch_up()?.progress())));
+        Ok(())
     }
 
     /// A runner that does not listen is killed when the grace is over.

@@ -42,11 +42,25 @@ pub(crate) struct LaunchError {
     action: &'static str,
     path: PathBuf,
     cause: io::Error,
+    /// Nothing of the user's has run, and another box may do better.
+    pub is_boxs_fault: bool,
 }
 
 impl LaunchError {
     fn of(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self { action, path: path.into(), cause }
+        use Errno::{EAGAIN, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE};
+        move |cause| {
+            let errno = Errno::from_raw(cause.raw_os_error().unwrap_or(0));
+            let is_boxs_fault =
+                [EAGAIN, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE]
+                    .contains(&errno);
+            Self { action, path: path.into(), cause, is_boxs_fault }
+        }
+    }
+
+    /// For a path that is known to be right, which this box then lacks.
+    fn of_box(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self { is_boxs_fault: true, ..Self::of(action, path)(cause) }
     }
 
     /// As a shell would exit.
@@ -75,9 +89,13 @@ impl<'a> Launcher<'a> {
     }
 
     pub fn start(&mut self, task: u32) -> Result<Pid, LaunchError> {
-        let Assignment { spec, .. } = self.assignment;
+        let Assignment { spec, script, node_dir, grant, .. } = self.assignment;
         let workdir = Path::new(&spec.workdir);
-        std::env::set_current_dir(workdir).map_err(LaunchError::of("enter", workdir))?;
+        std::env::set_current_dir(workdir).map_err(LaunchError::of_box("enter", workdir))?;
+        if script.is_some() && self.program.is_none() {
+            let path = work::path(node_dir, *grant, work::SCRIPT);
+            File::open(&path).map_err(LaunchError::of_box("read", &path))?;
+        }
         self.environment.pop();
         self.environment.push(variable(TASK_ID, spec.index_of(task).to_string()));
 

@@ -56,6 +56,8 @@ pub enum Directive {
     Kill,
     /// The ledger has the results.
     Release,
+    /// As for the SIGTERM of a shutdown.
+    Evict,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

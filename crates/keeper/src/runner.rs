@@ -3,7 +3,7 @@
 //! It may hang on a user's path, or be killed by the user. So it only asks processes to end, and
 //! leaves each deadline that matters to the keeper.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rota_format::read_frame;
-use rota_model::Exit;
+use rota_model::{Exit, Io};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::{Journal, Note, Origin, is_like_shutdown};
@@ -97,7 +97,18 @@ impl Runner<'_> {
             if tasks.peek().is_none() {
                 self.close()?;
             }
-            match launcher.start(task) {
+            let started = launcher.start(task);
+            if let Err(error) = &started
+                && error.is_boxs_fault
+            {
+                return self
+                    .journal
+                    .append(&[Note::Refused(format!("{error} (on {})", assignment.node))]);
+            }
+            if assignment.spec.io == Io::Attached {
+                self.leash.write_all(&[0])?;
+            }
+            match started {
                 Ok(child) => self.see_through(child)?,
                 Err(error) => self.journal.append(&[
                     Note::CannotStart(format!("{error} (on {})", assignment.node)),
@@ -113,6 +124,7 @@ impl Runner<'_> {
 
     fn see_through(&mut self, child: Pid) -> io::Result<()> {
         self.child = Some(child);
+        self.journal.append(&[Note::Spawned])?;
         let mut has_children = true;
         while self.child.is_some() {
             self.listen((!self.closed).then_some(self.closes_at))?;

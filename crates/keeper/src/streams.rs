@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::fchown;
 use std::time::Duration;
 
 use rota_format::Link;
@@ -26,8 +27,12 @@ pub(crate) enum Parting {
 }
 
 impl Streams {
-    pub fn new() -> io::Result<(Self, Pipes)> {
+    pub fn new(uid: u32) -> io::Result<(Self, Pipes)> {
         let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        // Only a pipe's owner can open it again as /dev/stdout.
+        [&stdin.0, &stdout.0, &stderr.0]
+            .into_iter()
+            .try_for_each(|pipe| fchown(pipe, Some(uid), None))?;
         let keepers = [stdin.1.into(), stdout.0.into(), stderr.0.into()];
         Ok((Self(keepers), [stdin.0.into(), stdout.1.into(), stderr.1.into()]))
     }

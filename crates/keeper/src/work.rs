@@ -6,18 +6,21 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rota_format::file::{AtPath, FileError};
 use rota_format::{Link, SocketDir};
 use rota_model::{BootId, GrantId, Progress};
 use tokio::net::UnixStream;
+use tokio::time::timeout;
 
 use crate::journal::Journal;
-use crate::{Call, family};
+use crate::{Call, Directive, News, family};
 
 pub(crate) const JOURNAL: &str = "journal";
 pub(crate) const SCRIPT: &str = "script";
 const SOCKET: &str = "sock";
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) fn path(node_dir: &Path, grant: GrantId, kind: &str) -> PathBuf {
     work_dir(node_dir).join(format!("{grant}.{kind}"))
@@ -73,6 +76,29 @@ impl Work {
             family::kill_orphans(&origin);
         }
         Ok(progress)
+    }
+
+    /// Until then, the task's output file may hold what an earlier job wrote.
+    pub fn has_opened_output(&self, grant: GrantId, task: u32) -> Result<bool, FileError> {
+        let record = Journal::read(&path(&self.node_dir, grant, JOURNAL))?;
+        Ok(record.is_some_and(|record| record.has_opened_output(task)))
+    }
+
+    /// Kills the jobs of a node that is no more, and removes their files.
+    pub async fn clear(&self) -> Result<(), FileError> {
+        for grant in self.markers()? {
+            if let Ok(mut keeper) = self.call(grant, Call::Control).await {
+                let _ = keeper.tx.send(&Directive::Kill).await;
+                let ended = async {
+                    while let Ok(News::Progress(Progress { ended: false, .. })) =
+                        keeper.rx.recv().await
+                    {}
+                };
+                let _ = timeout(KILL_TIMEOUT, ended).await;
+            }
+            self.forget(grant)?;
+        }
+        Ok(())
     }
 
     pub fn forget(&self, grant: GrantId) -> Result<(), FileError> {

@@ -4,34 +4,37 @@ use std::time::Duration;
 use rota_model::api::Verb;
 use rota_model::{
     Blob, BootId, Digest, GrantId, Host, JobId, JobSpec, NodeId, Policy, Progress, Refusal,
-    RequestId, Target, TaskSet, Timestamp, Trust, limits,
+    RequestId, Service, Target, TaskSet, Timestamp, Trust, limits,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Charter;
+use crate::{Charter, Newcomer, Page};
 
 /// One entry of the Raft log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
     pub time: Timestamp,
+    /// Counted by the leaders' monotonic clocks. Unlike `time` it never jumps, and it stands still
+    /// from a leader's last batch until the next leader starts.
+    pub age: Duration,
     pub commands: Vec<Command>,
 }
 
 /// Any command may arrive twice, or late. Each is made so that this does no harm.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
-    /// Creates the cluster, with its first member.
+    /// Creates the cluster with its first member, or makes a new one of a survivor and its ledger.
     Found {
         charter: Charter,
-        key: Digest,
-        host: Host,
+        node: NodeId,
+        newcomer: Newcomer,
     },
-    /// `invitation` is the hash of the invitation's secret.
+    /// `secret` is the hash of an invitation's secret, or the pass of the node `in_place_of`.
     Admit {
-        invitation: Digest,
+        secret: Digest,
         trust: Trust,
-        key: Digest,
-        host: Host,
+        newcomer: Newcomer,
+        in_place_of: Option<NodeId>,
     },
     /// A node has started, or is back in touch.
     Announce {
@@ -58,6 +61,10 @@ pub enum Command {
         grant: GrantId,
         suspicion: u64,
     },
+    /// A node that is going has no jobs left.
+    Dismiss(NodeId),
+    /// Lets the boxes that could not start a waiting job try again.
+    Pardon,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,7 +72,21 @@ pub enum Action {
     Submit(NewJob),
     Control(Verb, Vec<Target>),
     SetPolicy(Policy),
-    Invite { secret: Digest, valid_for: Duration },
+    Invite {
+        secret: Digest,
+        valid_for: Duration,
+    },
+    SetService {
+        node: String,
+        service: Service,
+    },
+    /// Sets the job ids up to `through` aside, unless some above `seen` have been issued.
+    Reserve {
+        seen: JobId,
+        through: JobId,
+    },
+    /// Adds jobs under ids that were set aside.
+    Restore(Page),
 }
 
 /// Who asks, as vouched for by the node that they called.
@@ -119,7 +140,13 @@ impl Action {
                 targets.len() <= limits::TARGETS_PER_REQUEST,
                 "too many jobs for one command; name them in several",
             ),
-            Self::SetPolicy(_) | Self::Invite { .. } => Ok(()),
+            Self::SetService { node, service } => {
+                Refusal::if_over("the node's name", node.len(), limits::NODE_NAME_BYTES)?;
+                let reason = if let Service::Drained { reason } = service { reason } else { "" };
+                Refusal::if_over("the reason", reason.len(), limits::REASON_BYTES)
+            }
+            Self::Restore(page) => page.jobs.iter().try_for_each(|job| job.spec.check()),
+            Self::SetPolicy(_) | Self::Invite { .. } | Self::Reserve { .. } => Ok(()),
         }
     }
 }

@@ -16,6 +16,10 @@ pub struct Grant {
     pub attempt: u32,
     pub charge: Resources,
     pub granted_at: Timestamp,
+    /// The ledger's age then.
+    pub born: Duration,
+    /// Its box is shutting down, so it costs no attempt even if no more is heard of it.
+    pub evicted: bool,
     /// How long the tasks run on after the node's last renewal. It never shrinks, so it is the
     /// longest that the node can have read. None: they keep their resources until it returns.
     pub lease: Option<Duration>,
@@ -24,8 +28,8 @@ pub struct Grant {
 impl Grant {
     /// The longer lease that the grant should have by now, if the gain is worth a log entry.
     /// A job that has run for days is worth waiting hours for.
-    pub fn lease_earned(&self, node_lease: Duration, now: Timestamp) -> Option<Duration> {
-        let (lease, quarter) = (self.lease?, now.since(self.granted_at) / 4);
+    pub fn lease_earned(&self, node_lease: Duration, age: Duration) -> Option<Duration> {
+        let (lease, quarter) = (self.lease?, age.saturating_sub(self.born) / 4);
         (node_lease > lease || quarter >= lease + lease / 8).then(|| node_lease.max(quarter))
     }
 }

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use imbl::{OrdMap, OrdSet};
 use rota_model::{Demand, GrantId, JobId, LicenseName, NodeId, Resources};
 
@@ -9,6 +11,7 @@ use crate::{Grant, Job};
 pub struct Shape {
     pub user: String,
     pub demand: Demand,
+    pub shunned: BTreeSet<NodeId>,
 }
 
 /// What can be derived from the state. It is rebuilt, not stored.
@@ -41,7 +44,8 @@ impl Index {
     }
 
     pub fn set_startable(&mut self, job: &Job, startable: bool) {
-        let shape = Shape { user: job.owner.clone(), demand: job.spec.demand.clone() };
+        let (user, demand) = (job.owner.clone(), job.spec.demand.clone());
+        let shape = Shape { user, demand, shunned: job.shunned.clone() };
         if startable {
             self.queues.entry(shape).or_default().insert(job.id);
         } else if let Some(queue) = self.queues.get_mut(&shape) {

@@ -1,14 +1,14 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::{
-    Digest, GrantId, JobId, JobSpec, JobState, NodeId, Refusal, Tally, Target, TaskResult, TaskSet,
-    Timestamp,
+    Digest, GrantId, Io, JobId, JobSpec, JobState, NodeId, Refusal, Tally, Target, TaskResult,
+    TaskSet, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Caller, NewJob};
+use crate::{Caller, Grant, NewJob};
 
 /// A task that loses its box this many times is not tried again: it may be the cause.
 const MOST_LOSSES: u32 = 3;
@@ -37,6 +37,10 @@ pub struct Job {
     pub run_time: Duration,
     /// Why the first task that could not start could not.
     pub error: Option<String>,
+    /// The boxes that lately could not start it, through a fault of their own.
+    pub shunned: BTreeSet<NodeId>,
+    /// What the last of them said.
+    pub refusal: Option<String>,
     /// Where an attached job's client finds its output, even after the end.
     pub last_grant: Option<(GrantId, NodeId)>,
 }
@@ -84,8 +88,14 @@ impl Job {
             pace: None,
             run_time: Duration::ZERO,
             error: None,
+            shunned: BTreeSet::new(),
+            refusal: None,
             last_grant: None,
         }
+    }
+
+    pub(crate) fn contents(&self) -> impl Iterator<Item = &Digest> {
+        self.script.iter().chain([&self.environment])
     }
 
     pub fn all_tasks(&self) -> TaskSet {
@@ -201,6 +211,42 @@ impl Job {
             self.end(&tasks.take(&TaskSet::one(task)), Ending { result, node, attempts });
         }
         self.end(&tasks, Ending { result, node: None, attempts: 0 });
+    }
+
+    /// Takes back a grant whose fate can never be known. Whether it runs again is for people to say.
+    pub(crate) fn disown(&mut self, id: GrantId, grant: &Grant) {
+        self.grants.retain(|other| *other != id);
+        // A range may have run anywhere up to its end, but its first task is sure to have started.
+        if let Some(task) = grant.tasks.first() {
+            let reruns = self.reruns.entry(task).or_default();
+            (reruns.attempts, reruns.node) = (grant.attempt, Some(grant.node));
+        }
+        self.queued.add(&grant.tasks.without(&grant.cancelled));
+        self.cancel(grant.tasks.and(&grant.cancelled));
+    }
+
+    /// Nobody would be there for an attached job when it is released, so that one is cancelled.
+    pub(crate) fn hold_over(&mut self) {
+        self.hold = self.all_tasks();
+        if self.spec.io == Io::Attached {
+            let queued = std::mem::take(&mut self.queued);
+            self.cancel(queued);
+        }
+    }
+
+    /// For a cluster that knows the nodes by other ids.
+    pub(crate) fn renumber_nodes(&mut self, mut new_id: impl FnMut(NodeId) -> NodeId) {
+        for (ending, tasks) in std::mem::take(&mut self.endings) {
+            let ending = Ending { node: ending.node.map(&mut new_id), ..ending };
+            self.endings.entry(ending).or_default().add(&tasks);
+        }
+        self.reruns.values_mut().for_each(|reruns| reruns.node = reruns.node.map(&mut new_id));
+        (self.last_grant, self.shunned) = (None, BTreeSet::new());
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        let ended = self.endings.keys().map(|ending| ending.node);
+        ended.chain(self.reruns.values().map(|reruns| reruns.node)).flatten()
     }
 
     /// Requeues a task whose attempt was cut short, or gives it up.

@@ -1,15 +1,16 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 use rota_model::{
-    Blob, Contact, Digest, GrantId, JobId, LicenseName, NodeId, Policy, Resources, Roster,
-    Timestamp,
+    Blob, Contact, Digest, GrantId, JobId, LicenseName, NodeId, Policy, Release, Resources, Roster,
+    Service, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::contents::Contents;
 use crate::index::Index;
 use crate::replies::Replies;
+use crate::usage::Usage;
 use crate::{Action, Charter, Command, Finished, Grant, Job, Member, Shape};
 
 /// Cloning takes constant time, so readers, snapshots and the planner each work on a copy.
@@ -25,15 +26,20 @@ pub struct Ledger {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct State {
     pub now: Timestamp,
+    pub age: Duration,
+    /// The newest version that every member has reached. An older one could not read the log.
+    pub release: Option<Release>,
     pub counters: Counters,
     pub charter: Option<Charter>,
     pub policy: Arc<Policy>,
     pub members: OrdMap<NodeId, Arc<Member>>,
+    /// The names of nodes that are gone, which jobs' records still mention.
+    pub former: OrdMap<NodeId, String>,
     /// When each invitation expires, by the hash of its secret.
     pub invitations: OrdMap<Digest, Timestamp>,
     pub jobs: OrdMap<JobId, Arc<Job>>,
     pub grants: OrdMap<GrantId, Arc<Grant>>,
-    pub contents: Contents,
+    pub usage: Usage,
     pub replies: Replies,
 }
 
@@ -66,6 +72,11 @@ impl Ledger {
         self.state.now
     }
 
+    /// See [`Batch::age`](crate::Batch::age).
+    pub fn age(&self) -> Duration {
+        self.state.age
+    }
+
     pub fn charter(&self) -> Option<&Charter> {
         self.state.charter.as_ref()
     }
@@ -83,7 +94,24 @@ impl Ledger {
     }
 
     pub fn node_name(&self, id: NodeId) -> String {
-        self.member(id).map_or_else(|| format!("node-{id}"), |member| member.host.name.clone())
+        let name = self.member(id).map(|member| &member.host.name).or(self.state.former.get(&id));
+        name.map_or_else(|| format!("node-{id}"), String::clone)
+    }
+
+    /// The members but those that have been replaced.
+    pub fn named_members(&self) -> impl Iterator<Item = (NodeId, &Member)> {
+        self.members().filter(|(_, member)| member.service != Service::Replaced)
+    }
+
+    pub fn member_named(&self, name: &str) -> Option<(NodeId, &Member)> {
+        self.named_members().find(|(_, member)| member.host.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The boxes that could run a job, now or once they are up and open.
+    pub fn boxes_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = NodeId> {
+        let fits = |member: &Member| job.spec.demand.charge_on(member.host.capacity).is_some();
+        let staying = self.members().filter(move |(_, member)| !member.is_going() && fits(member));
+        staying.map(|(id, _)| id).filter(|id| !job.shunned.contains(id))
     }
 
     pub fn roster_version(&self) -> u64 {
@@ -91,8 +119,9 @@ impl Ledger {
     }
 
     pub fn roster(&self) -> Roster {
-        let nodes = self.members().map(|(id, Member { key, host, .. })| {
-            (id, Contact { name: host.name.clone(), key: *key, addresses: host.addresses.clone() })
+        let nodes = self.named_members().map(|(id, Member { key, host, .. })| {
+            let (name, addresses) = (host.name.clone(), host.addresses.clone());
+            (id, Contact { name, key: *key, addresses, life: host.life })
         });
         Roster { version: self.roster_version(), nodes: nodes.collect() }
     }
@@ -111,7 +140,11 @@ impl Ledger {
         self.state.jobs.get_prev(&id).map(|(_, job)| job).filter(|job| job.covers(id))
     }
 
-    /// Whether a job has, or had, this id.
+    pub fn last_job_id(&self) -> JobId {
+        JobId(self.state.counters.job_ids)
+    }
+
+    /// Whether a job has or had this id, or a recovery skipped it.
     pub fn has_issued(&self, id: JobId) -> bool {
         (1..=self.state.counters.job_ids).contains(&id.0)
     }
@@ -166,7 +199,7 @@ impl Ledger {
     }
 
     pub fn content(&self, digest: &Digest) -> Option<&Blob> {
-        self.state.contents.get(digest)
+        self.state.usage.content(digest)
     }
 
     /// Takes out of a submission the script and environment that are here already.

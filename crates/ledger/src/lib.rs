@@ -7,8 +7,8 @@
 pub mod testing;
 
 mod apply;
+mod backup;
 mod command;
-mod contents;
 mod grant;
 mod index;
 mod job;
@@ -17,11 +17,13 @@ mod member;
 mod replies;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub use apply::{Applied, Verdict};
+pub use backup::Page;
 pub use command::{Action, Batch, Caller, Command, Content, NewJob, Placement};
 pub use grant::Grant;
 pub use index::Shape;
 pub use job::{Ending, Finished, Job};
 pub use ledger::Ledger;
-pub use member::{Charter, Member};
+pub use member::{Charter, Member, Newcomer};

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use rota_model::api::{Outcome, Verb};
 use rota_model::{
-    Blob, BootId, Demand, Digest, Exit, GrantId, Host, Io, JobId, JobSpec, LicenseName, Memory,
-    NodeId, OutputPattern, Progress, RequestId, Resources, Target, TaskResult, TaskSet, Timestamp,
-    Trust, units,
+    Blob, BootId, Demand, Digest, Exit, GrantId, Host, Io, JobId, JobSpec, LicenseName, Life,
+    Memory, NodeId, OutputPattern, Progress, Release, RequestId, Resources, Target, TaskResult,
+    TaskSet, Timestamp, Trust, units,
 };
 
 use crate::{
-    Action, Batch, Caller, Charter, Command, Content, Finished, Job, Ledger, NewJob, Placement,
-    Verdict,
+    Action, Batch, Caller, Charter, Command, Content, Finished, Job, Ledger, NewJob, Newcomer,
+    Placement, Verdict,
 };
 
 pub const BOOT: BootId = BootId(1);
-const INVITATION: Digest = Digest([0xff; 32]);
+pub const INVITATION: Digest = Digest([0xff; 32]);
 
 #[derive(Clone, Debug, Default)]
 pub struct Lab {
@@ -26,13 +26,26 @@ pub struct Lab {
     /// Every batch so far.
     pub log: Vec<Batch>,
     pub now: Timestamp,
+    pub age: Duration,
     requests: u128,
 }
 
 /// A box with 1 GiB for each CPU.
 pub fn host(node: NodeId, cpus: u32) -> Host {
     let capacity = Resources { cpus, memory_bytes: u64::from(cpus) << 30 };
-    Host { name: format!("n{node}"), addresses: Vec::new(), capacity, boot: BOOT }
+    Host {
+        name: format!("n{node}"),
+        addresses: Vec::new(),
+        capacity,
+        boot: BOOT,
+        life: Life::default(),
+        release: Release::default(),
+    }
+}
+
+pub fn newcomer(node: NodeId, cpus: u32) -> Newcomer {
+    let [key, pass] = [0, 128].map(|kind| Digest([node.0 as u8 + kind; 32]));
+    Newcomer { key, pass, host: host(node, cpus) }
 }
 
 /// `root` is the administrator.
@@ -85,16 +98,18 @@ impl Lab {
     pub fn new(cpus: &[u32]) -> Self {
         let mut lab = Self::default();
         for (node, &cpus) in (1..).map(NodeId).zip(cpus) {
-            let (key, host) = (Digest([node.0 as u8; 32]), host(node, cpus));
-            let (trust, announce) = (Trust::Root, Command::Announce { node, host: host.clone() });
+            let newcomer = newcomer(node, cpus);
+            let (trust, announce) =
+                (Trust::Root, Command::Announce { node, host: host(node, cpus) });
             if node == Ledger::FOUNDER {
-                let charter = Charter { trust, authority_key: Blob::default() };
-                lab.must(Command::Found { charter, key, host });
+                let charter =
+                    Charter { trust, authority_key: Blob::default(), predecessors: Vec::new() };
+                lab.must(Command::Found { charter, node, newcomer });
                 let valid_for = Duration::from_secs(60);
                 let invite = lab.request("root", Action::Invite { secret: INVITATION, valid_for });
                 lab.must(invite);
             } else {
-                lab.must(Command::Admit { invitation: INVITATION, trust, key, host });
+                lab.must(Command::Admit { secret: INVITATION, trust, newcomer, in_place_of: None });
             }
             lab.must(announce);
         }
@@ -102,7 +117,7 @@ impl Lab {
     }
 
     pub fn run(&mut self, command: Command) -> Verdict {
-        let batch = Batch { time: self.now, commands: vec![command] };
+        let batch = Batch { time: self.now, age: self.age, commands: vec![command] };
         let mut applied = self.ledger.apply(&batch);
         self.log.push(batch);
         self.history.append(&mut applied.finished);

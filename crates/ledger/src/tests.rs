@@ -6,8 +6,8 @@ use rota_model::{
     BootId, Digest, GrantId, JobId, JobState, NodeId, Progress, Refusal, Target, TaskSet, Trust,
 };
 
-use crate::testing::{Lab, exited, host, job, license};
-use crate::{Action, Command, Ledger, Placement};
+use crate::testing::{Lab, exited, host, job, license, newcomer};
+use crate::{Action, Command, Ledger, Newcomer, Placement};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -26,10 +26,7 @@ fn a_retry_gets_the_first_reply_and_makes_no_second_job() {
     assert_eq!(lab.must(submit.clone()), first);
     assert_eq!(lab.ledger.jobs().count(), 0);
 
-    for _ in 0..61 {
-        lab.now = lab.now + SECOND * 10;
-        lab.must(Command::ExtendLeases);
-    }
+    lab.age += SECOND * 601;
     assert_eq!(lab.must(submit), Outcome::Submitted(JobId(2)));
 }
 
@@ -172,7 +169,7 @@ fn a_lease_grows_with_age_and_never_shrinks() {
     lab.set_policy("node_lease = '3s'");
     lab.must(Command::ExtendLeases);
     assert_eq!(lab.ledger.grant(grant).unwrap().lease, Some(SECOND * 300));
-    lab.now = lab.now + SECOND * 4000;
+    lab.age += SECOND * 4000;
     lab.must(Command::ExtendLeases);
     assert_eq!(lab.ledger.grant(grant).unwrap().lease, Some(SECOND * 1000));
 }
@@ -201,11 +198,11 @@ fn admission_needs_a_live_invitation_the_same_trust_and_a_free_name() {
     let mut lab = Lab::new(&[2]);
     let secret = Digest([7; 32]);
     lab.ask("root", Action::Invite { secret, valid_for: SECOND }).unwrap();
-    let admit = |invitation, trust, key, name| Command::Admit {
-        invitation,
+    let admit = |secret, trust, key, name| Command::Admit {
+        secret,
         trust,
-        key: Digest([key; 32]),
-        host: host(NodeId(name), 2),
+        newcomer: Newcomer { key: Digest([key; 32]), ..newcomer(NodeId(name), 2) },
+        in_place_of: None,
     };
     let user = Trust::User("ana".into());
     assert_eq!(lab.run(admit(Digest([8; 32]), Trust::Root, 2, 2)), Err(Refusal::BadInvitation));
@@ -213,7 +210,7 @@ fn admission_needs_a_live_invitation_the_same_trust_and_a_free_name() {
     assert_eq!(lab.run(admit(secret, Trust::Root, 2, 1)), Err(Refusal::NameTaken("n1".into())));
     assert_eq!(lab.must(admit(secret, Trust::Root, 2, 2)), Outcome::Admitted(NodeId(2)));
     assert_eq!(lab.must(admit(secret, Trust::Root, 2, 2)), Outcome::Admitted(NodeId(2)));
-    assert_eq!(lab.must(admit(secret, Trust::Root, 3, 2)), Outcome::Admitted(NodeId(3)));
+    assert_eq!(lab.run(admit(secret, Trust::Root, 3, 2)), Err(Refusal::NameTaken("n2".into())));
     assert_eq!(lab.ledger.members().count(), 2);
     lab.now = lab.now + SECOND;
     assert_eq!(lab.run(admit(secret, Trust::Root, 4, 4)), Err(Refusal::BadInvitation));

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::attach::Packet;
 use crate::{
-    Blob, GrantId, JobId, JobSpec, JobView, Policy, Refusal, RequestId, Status, Target, Timestamp,
+    Blob, GrantId, JobId, JobSpec, JobView, Policy, Refusal, RequestId, Service, Status, Target,
+    Timestamp,
 };
 
 pub const VERSION: u32 = 1;
@@ -42,6 +43,12 @@ pub enum Request {
     /// The connection then carries `Packet`s both ways. `Job` comes when the job has ended, and
     /// `End` when no more output can. Closing the connection cancels the job.
     Attach(JobId),
+    /// Answered by the backup file's bytes as `Output`, then `End`.
+    Backup,
+    /// A backup file's bytes follow as `Blob`s, up to an empty one. Answered by `Restored`.
+    Restore,
+    /// Makes this node a new cluster, unless it has a quorum. Answered by `End`.
+    Recover,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +56,7 @@ pub enum Write {
     Submit(Box<Submission>),
     Control(Verb, Vec<Target>),
     SetPolicy(Policy),
+    SetService { node: String, service: Service },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,15 +130,26 @@ pub enum Reply {
     Packet(Packet),
     /// So many finished jobs are known only to nodes that are down.
     Missing(u64),
+    Restored(Restored),
+}
+
+/// What a restore found in a backup, in numbers of jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restored {
+    pub held: u64,
+    pub finished: u64,
+    /// The cluster had these, and they stay as they are.
+    pub known: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Failure {
     #[error(
-        "this rota speaks protocol {client} and the node speaks {node}; \
-         restart the node with the same binary"
+        "this is rota {ours} (protocol {client}), and the node runs rota {release} (protocol \
+         {node}); restart the node with the same binary",
+        ours = crate::Release::default().name
     )]
-    Version { client: u32, node: u32 },
+    Version { client: u32, node: u32, release: String },
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("nothing was done: {0}")]

@@ -46,6 +46,10 @@ impl Stride {
 }
 
 impl Array {
+    pub(crate) fn weight_bytes(&self) -> usize {
+        size_of_val(&self.strides[..])
+    }
+
     pub fn size(&self) -> u32 {
         self.strides.iter().fold(0, |sum, stride| sum.saturating_add(stride.count()))
     }

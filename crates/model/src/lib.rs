@@ -25,15 +25,17 @@ mod view;
 pub use array::{Array, ArrayError};
 pub use blob::Blob;
 pub use ids::{BootId, Digest, GrantId, JobId, NodeId, RequestId, Target, TargetError, Timestamp};
-pub use member::{Contact, Host, Roster, Trust, check_node_name};
+pub use member::{
+    Condition, Contact, Host, Life, Release, Roster, Service, Trust, check_node_name,
+};
 pub use outcome::{Exit, JobState, Progress, TaskResult};
 pub use output::{OutputPattern, PatternError, TaskNames};
-pub use policy::{License, Policy, PolicyError};
+pub use policy::{License, Policy, PolicyError, Voters};
 pub use refusal::Refusal;
 pub use resources::{Demand, LicenseName, Memory, Resources};
 pub use script::{Script, ScriptError, interpreter};
 pub use spec::{Io, JobSpec};
 pub use task_set::TaskSet;
 pub use view::{
-    JobDetail, JobView, LicenseView, NodeView, Private, Reason, Status, Tally, TaskGroup,
+    JobDetail, JobView, LicenseView, NodeView, Presence, Private, Reason, Status, Tally, TaskGroup,
 };

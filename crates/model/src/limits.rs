@@ -14,5 +14,13 @@ pub const ARRAY_TASKS: u32 = 10_000_000;
 /// Evenly spaced indexes make one part, however many they are.
 pub const ARRAY_PARTS: usize = 65_536;
 pub const TARGETS_PER_REQUEST: usize = 100_000;
+/// Unfinished jobs. An array is one.
+pub const JOBS_PER_USER: u64 = 500_000;
+/// The scripts, environments and commands of unfinished jobs, which every node holds in memory.
+pub const BYTES_PER_USER: u64 = 512 << 20;
+pub const CONNECTIONS_PER_USER: usize = 1024;
+/// Below the number of streams that two nodes may have open, since a client can hold one.
+pub const CONNECTIONS: usize = 3072;
+pub const REASON_BYTES: usize = 256;
 /// A century: far beyond any real limit, and far from overflowing a clock.
 pub const DURATION_SECONDS: u64 = 36_500 * 86_400;

@@ -13,6 +13,65 @@ pub struct Host {
     pub addresses: Vec<SocketAddr>,
     pub capacity: Resources,
     pub boot: BootId,
+    pub life: Life,
+    pub release: Release,
+}
+
+/// One run of one node's daemon. It tells a node from a copy of its disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Life {
+    /// Counted in the node's folder.
+    pub number: u64,
+    pub nonce: u64,
+}
+
+impl Life {
+    /// Whether the folder that this life runs from can be the one that `known` ran from.
+    pub fn continues(self, known: Self) -> bool {
+        self == known || self.number > known.number
+    }
+}
+
+/// A version of rota.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    pub name: String,
+    /// Rises with each version that adds a command or a policy setting.
+    pub level: u32,
+}
+
+impl Default for Release {
+    fn default() -> Self {
+        Self { name: env!("CARGO_PKG_VERSION").into(), level: 1 }
+    }
+}
+
+/// What a running node says of itself. It never goes through the log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    /// Its copy of the ledger may be far behind.
+    #[default]
+    Starting,
+    Fit,
+    LowDisk,
+    CannotLaunch(String),
+    /// It is about to stop, shut down or sleep.
+    Leaving,
+}
+
+/// What the administrators want of a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Service {
+    Open,
+    Drained {
+        reason: String,
+    },
+    /// It stops being a member once it has no jobs. With `now`, they are not waited for.
+    Retiring {
+        now: bool,
+    },
+    /// Another node has its name. It is kept only until its jobs' leases are over.
+    Replaced,
 }
 
 /// Whose daemons make up a cluster, and so whom it serves.
@@ -45,6 +104,7 @@ pub struct Contact {
     /// The hash of the node's public key.
     pub key: Digest,
     pub addresses: Vec<SocketAddr>,
+    pub life: Life,
 }
 
 /// Node names end up in paths and host lists, so they keep to what a host name may hold.

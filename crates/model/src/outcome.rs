@@ -71,6 +71,9 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// As a shell would exit.
+    pub const CANNOT_START: Self = Self::Code(126);
+
     /// As a shell reports it.
     pub fn status(self) -> u8 {
         match self {
@@ -113,9 +116,16 @@ pub struct Progress {
     pub run_time: Duration,
     /// Why the first task that could not start could not.
     pub error: Option<String>,
+    /// Why this box could not start a task that another box may well start.
+    pub refusal: Option<String>,
 }
 
 impl Progress {
+    /// The end of a grant under which anything may have run.
+    pub fn unknown() -> Self {
+        Self { ended: true, ..Self::default() }
+    }
+
     /// The end of a grant under which nothing ran.
     pub fn untouched() -> Self {
         Self { closed: true, ended: true, ..Self::default() }

@@ -68,6 +68,14 @@ impl OutputPattern {
         self.pieces().any(|piece| matches!(piece, Piece::Field { letter: b'j' | b'J' | b'a', .. }))
     }
 
+    pub fn is_per_node(&self) -> bool {
+        self.pieces().any(|piece| matches!(piece, Piece::Field { letter: b'N', .. }))
+    }
+
+    pub fn discards(&self) -> bool {
+        *self.0 == *b"/dev/null"
+    }
+
     pub fn expand(&self, names: &TaskNames<'_>) -> PathBuf {
         let mut path = Vec::new();
         for piece in self.pieces() {

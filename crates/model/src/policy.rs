@@ -23,11 +23,25 @@ pub struct Policy {
     /// The time between SIGTERM and SIGKILL.
     pub kill_grace: Duration,
     pub licenses: BTreeMap<LicenseName, License>,
+    pub voters: Voters,
+}
+
+/// Node names, in any letter case. They need not be members yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table like `[voters]`, with `prefer` or `bar`"
+)]
+pub struct Voters {
+    pub prefer: Vec<String>,
+    pub bar: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with a total, like `total = 4`")]
 pub struct License {
+    #[serde(deserialize_with = "seats")]
     pub total: u32,
 }
 
@@ -48,6 +62,13 @@ struct Document {
     kill_grace: Option<Span>,
     #[serde(default)]
     licenses: BTreeMap<Spanned<String>, License>,
+    #[serde(default)]
+    voters: Voters,
+}
+
+fn seats<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    u32::deserialize(deserializer)
+        .map_err(|_| D::Error::custom("write a whole number without quotes, like `total = 4`"))
 }
 
 struct Span(Duration);
@@ -71,6 +92,7 @@ impl Default for Policy {
             node_lease: Duration::from_secs(300),
             kill_grace: Duration::from_secs(30),
             licenses: BTreeMap::new(),
+            voters: Voters::default(),
         }
     }
 }
@@ -99,7 +121,8 @@ impl Policy {
         lowercase_keys(table.get_mut())?;
         let document = Document::deserialize(toml::de::Deserializer::from(table)).map_err(fault)?;
 
-        let mut policy = Self { source: source.into(), admins: document.admins, ..Self::default() };
+        let Document { admins, voters, .. } = document;
+        let mut policy = Self { source: source.into(), admins, voters, ..Self::default() };
         if let Some(lease) = document.node_lease {
             policy.node_lease = lease.get_ref().0;
             if policy.node_lease.is_zero() {
@@ -138,7 +161,7 @@ impl TryFrom<String> for Policy {
         if text.len() > limits::POLICY_BYTES {
             return Err(PolicyError::TooLarge);
         }
-        let source = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let source = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         Self::parse(&source).map_err(|(offset, message)| {
             let line = source.bytes().take(offset).filter(|&byte| byte == b'\n').count();
             let text = source.lines().nth(line).unwrap_or_default().chars().take(120).collect();
@@ -178,7 +201,7 @@ mod tests {
     fn an_error_names_its_line_and_the_remedy() {
         for (text, expected) in [
             ("\n[licences.matlab]", "line 2: unknown field `licences`, expected one of"),
-            ("[licenses.a]\ntotal = -1", "line 2: invalid value"),
+            ("[licenses.a]\ntotal = -1", "line 2: write a whole number"),
             ("[licenses]\nmatlab = 4", "like `total = 4`"),
             ("node_lease = 300", "line 1: write a duration in quotes"),
             ("\n\nkill_grace = \"soon\"", "line 3: not a duration"),

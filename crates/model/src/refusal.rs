@@ -36,6 +36,22 @@ pub enum Refusal {
     BadInvitation,
     #[error("the cluster already has a node named {0}; choose another with --name")]
     NameTaken(String),
+    #[error(
+        "the cluster already has a node named {0}, which is down; if this box was {0}, add \
+         --replace, or else choose another name with --name"
+    )]
+    NameIdle(String),
+    #[error("there is no node named {0}; `rota status` lists them")]
+    NoSuchNode(String),
+    #[error("{0} is the last node, so it cannot be removed; stop it and delete its folder")]
+    LastNode(String),
+    #[error("this node runs rota {node}, and the cluster has moved on to {cluster}; upgrade it")]
+    TooOld { node: String, cluster: String },
+    #[error(
+        "your unfinished jobs have reached the limit of {0}; wait for some, cancel some, or \
+         submit an array, which counts once"
+    )]
+    QueueFull(String),
     #[error("this cluster's nodes all run as {0}; start this one as {0} too")]
     WrongTrust(Trust),
     /// Never reaches a user: whoever proposed the command looks at the ledger again.

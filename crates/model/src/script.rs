@@ -32,6 +32,10 @@ impl Script {
     /// Undoes what Windows editors do to a script.
     pub fn clean(saved: &[u8]) -> Result<Self, ScriptError> {
         let bytes = saved.strip_prefix(BYTE_ORDER_MARK).unwrap_or(saved);
+        // Lines that end in a bare CR would be one line, and often one comment, to a shell.
+        let has_only_cr = !bytes.contains(&b'\n');
+        let to_lf = |&byte: &u8| if has_only_cr && byte == b'\r' { b'\n' } else { byte };
+        let bytes = &bytes.iter().map(to_lf).collect::<Vec<_>>()[..];
         let start = bytes.trim_ascii_start();
         // As in a shell, only the first line tells text from a program: archives ride below it.
         let first_line = start.split_inclusive(|&byte| byte == b'\n').next();

@@ -49,6 +49,14 @@ impl JobSpec {
         self.array.as_ref().and_then(|array| array.index_of(task)).unwrap_or(0)
     }
 
+    /// About how much memory a job with this spec takes.
+    pub fn weight_bytes(&self) -> u64 {
+        let words = self.command.iter().chain([&self.workdir]).map(|word| word.len() + 32);
+        let files = [false, true].into_iter().filter_map(|stderr| self.io.file(stderr));
+        let array = self.array.as_ref().map_or(0, Array::weight_bytes);
+        (512 + array + words.chain(files.map(|file| file.bytes().len())).sum::<usize>()) as u64
+    }
+
     /// Any local user can send any bytes to a node, so nothing here is taken on trust.
     pub fn check(&self) -> Result<(), Refusal> {
         let ensure = Refusal::invalid_unless;

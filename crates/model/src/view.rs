@@ -9,7 +9,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Array, Demand, Exit, Io, JobId, JobState, LicenseName, Resources, Target, TaskResult, Timestamp,
+    Array, Condition, Demand, Exit, Io, JobId, JobState, LicenseName, Resources, Service, Target,
+    TaskResult, Timestamp,
 };
 
 /// How many tasks are in each state. States with none are left out.
@@ -44,6 +45,8 @@ pub struct JobDetail {
     pub array: Option<Array>,
     /// The tasks of an array that ended badly.
     pub unsuccessful: Vec<TaskGroup>,
+    /// For an array with several output files, one task for each that has been written.
+    pub writers: Option<Array>,
     /// Only for the job's owner and administrators.
     pub private: Option<Private>,
 }
@@ -74,6 +77,8 @@ pub enum Reason {
     Behind(JobId),
     Starting,
     Stopping,
+    Shunned,
+    BoxDown,
 }
 
 impl Reason {
@@ -88,6 +93,8 @@ impl Reason {
             Self::Behind(job) => format!("behind job {job}"),
             Self::Starting => "starting".into(),
             Self::Stopping => "being cancelled".into(),
+            Self::Shunned => "boxes cannot start it".into(),
+            Self::BoxDown => "its node is down".into(),
         }
     }
 }
@@ -104,6 +111,12 @@ impl fmt::Display for Reason {
                 write!(f, "it needs {license}:{asked}, and {free} of {total} seats are free")
             }
             Self::NoBoxUp => write!(f, "no box that is large enough is up"),
+            Self::Shunned => write!(
+                f,
+                "the boxes that are up could not start it, as `rota job` shows; it waits for \
+                 the others"
+            ),
+            Self::BoxDown => write!(f, "its node is down, so this may be out of date"),
             Self::NoRoom => write!(f, "no box has enough free CPUs and memory"),
             Self::Behind(job) => write!(f, "what is free is kept for job {job}, which came first"),
             Self::Starting => write!(f, "it is about to start"),
@@ -121,16 +134,30 @@ pub struct Status {
     pub licenses: Vec<LicenseView>,
     /// Unfinished tasks.
     pub tasks: Tally,
+    /// How many more voters may fail. None without a quorum.
+    pub spare_voters: Option<u32>,
+    /// When this node's copy of the ledger last changed.
+    pub changed_at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeView {
     pub name: String,
-    pub up: bool,
+    pub service: Service,
+    /// None if it does not answer.
+    pub presence: Option<Presence>,
     pub voter: bool,
+    pub version: String,
     pub addresses: Vec<SocketAddr>,
     pub capacity: Resources,
     pub used: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Presence {
+    pub condition: Condition,
+    /// How far its wall clock is ahead of the cluster's time.
+    pub clock_offset_ms: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -79,19 +79,49 @@ impl Node {
         if let Some(job) = ledger.job(id).cloned().or_else(|| self.archive.history.recent(id)) {
             return Ok(job);
         }
-        if let Some(job) = self.find_finished(id).await? {
+        if let Some(job) = self.find_finished(ledger, id).await? {
             return Ok(job);
         }
-        self.complete_history(ledger.finished_jobs()).await.map_err(unreadable)?;
-        self.find_finished(id).await?.ok_or_else(|| {
+        let missing = self.complete_history(ledger.finished_jobs()).await.map_err(unreadable)?;
+        self.find_finished(ledger, id).await?.ok_or_else(|| {
+            if missing == 0 {
+                return Refusal::NoSuchJob(target).into();
+            }
             Failure::Unavailable(format!(
                 "job {id} has ended, and its record is only on nodes that are down; see `rota status`"
             ))
         })
     }
 
-    async fn find_finished(&self, id: JobId) -> Result<Option<Arc<Job>>, Failure> {
-        self.archive.with(move |history| history.find(id)).await.map_err(unreadable)
+    async fn find_finished(&self, ledger: &Ledger, id: JobId) -> Result<Option<Arc<Job>>, Failure> {
+        self.read_history(ledger, move |history| history.find(id)).await
+    }
+
+    /// The next few jobs in order of id, of those that had finished in `ledger`.
+    pub async fn finished_after(
+        &self,
+        ledger: &Ledger,
+        after: JobId,
+    ) -> Result<Vec<Arc<Job>>, Failure> {
+        let through = ledger.finished_jobs();
+        let page =
+            self.read_history(ledger, move |history| history.page_after(after, through)).await?;
+        Ok(page.into_iter().map(|finished| finished.job).collect())
+    }
+
+    /// What turns out to be damaged is fetched anew, and then read.
+    async fn read_history<T: Send + 'static>(
+        &self,
+        ledger: &Ledger,
+        read: impl Fn(&History) -> Result<T, HistoryError> + Copy + Send + 'static,
+    ) -> Result<T, Failure> {
+        loop {
+            match self.archive.with(read).await {
+                Err(error) if error.is_repaired() => {}
+                done => return done.map_err(unreadable),
+            }
+            self.complete_history(ledger.finished_jobs()).await.map_err(unreadable)?;
+        }
     }
 
     /// Fetches the jobs that finished in a part of the log that this node never saw. Returns how
@@ -99,9 +129,13 @@ impl Node {
     pub async fn complete_history(&self, through: u64) -> Result<u64, HistoryError> {
         let _one_at_a_time = self.archive.fetching.lock().await;
         let (mut after, mut missing) = (0, 0);
-        while let Some(gap) =
-            self.archive.with(move |history| history.first_gap(after, through)).await?
-        {
+        loop {
+            let gap =
+                match self.archive.with(move |history| history.first_gap(after, through)).await {
+                    Err(error) if error.is_repaired() => continue,
+                    gap => gap?,
+                };
+            let Some(gap) = gap else { return Ok(missing) };
             match self.fetch(&gap).await {
                 Some(page) => self.archive.history.add(page),
                 None => {
@@ -110,7 +144,6 @@ impl Node {
                 }
             }
         }
-        Ok(missing)
     }
 
     /// The first page that any peer has.

@@ -8,7 +8,7 @@ use rota_model::api::Failure;
 use rota_model::{Refusal, Trust};
 use rota_store::raft::Types;
 use rota_store::{HistoryError, StoreError};
-use rota_transport::{KeyError, NetError};
+use rota_transport::{Expulsion, KeyError, NetError};
 
 /// Why a node did not start, or stopped.
 #[derive(Debug, thiserror::Error)]
@@ -26,11 +26,33 @@ pub enum NodeError {
     )]
     FolderNotOurs(PathBuf),
     #[error(
-        "{} has only a part of a node's files, and a node that has forgotten its promises must \
-         not vote; move the folder away, and join again with a new invitation",
+        "{} has no identity that can be read; join again with `rota up --join` and a new \
+         invitation, or, if this was the only node, move the folder away and `rota restore` a backup",
         .0.display()
     )]
     FolderIncomplete(PathBuf),
+    #[error(
+        "the folder {} is no node's, and holds {}; choose an empty one with --dir",
+        dir.display(),
+        name.display()
+    )]
+    FolderNotEmpty { dir: PathBuf, name: PathBuf },
+    #[error(
+        "this node was removed from its cluster, or another took its place; to join again, \
+         start it with --join and a new invitation"
+    )]
+    Removed,
+    #[error(
+        "this folder is a copy of a node's, and a copy must not speak for that node; start it \
+         with --join and a new invitation, and with another --name if the original is still in \
+         use. If no other node is left, see `rota recover`"
+    )]
+    Copied,
+    #[error(
+        "{0}, and this node knows no other to heal from; move its folder away, then join again, \
+         or start a new cluster and `rota restore` a backup"
+    )]
+    Damaged(String),
     #[error("this node was made by {0}, and must be run by {0}")]
     OtherUser(Trust),
     #[error(
@@ -68,4 +90,13 @@ pub enum NodeError {
     Net(#[from] NetError),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl NodeError {
+    pub(crate) fn expelled(expulsion: Expulsion) -> Self {
+        match expulsion {
+            Expulsion::Removed => Self::Removed,
+            Expulsion::Copied => Self::Copied,
+        }
+    }
 }

@@ -18,8 +18,8 @@ use crate::lease::Confirmation;
 use crate::node::{Node, changed, update};
 use crate::supervisor::{Event, Supervisor};
 
-/// How long a box that could not launch a job is given no other.
-const SET_ASIDE_FOR: Duration = Duration::from_secs(10);
+/// How long a box that could not launch a job is given no other, at first and at most.
+const SET_ASIDE_FOR: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(120)];
 
 struct Executor {
     node: Arc<Node>,
@@ -39,24 +39,35 @@ pub(crate) async fn run(
     let mut replica = node.replica.clone();
     let mut executor = Executor { node: node.clone(), events, supervisors: BTreeMap::new() };
     markers.into_iter().for_each(|grant| executor.supervise(grant, None));
-    let (mut confirmed, mut set_aside_until) = (false, None);
+    let mut health = node.health.subscribe();
+    let (mut set_aside_for, mut set_aside_until) = (SET_ASIDE_FOR[0], None);
     loop {
         tokio::select! {
             () = changed(&mut replica) => {}
+            () = changed(&mut health) => {}
             Some((ledger, began)) = confirmations.recv() => {
                 agent.confirm(&ledger, began);
-                confirmed = true;
+                update(&node.health, |health| health.is_confirmed = true);
             }
             Some((grant, event)) = heard.recv() => match event {
-                Event::Progress(progress) => agent.observe(grant, progress),
+                Event::Progress(progress) => {
+                    set_aside_for = SET_ASIDE_FOR[0];
+                    agent.observe(grant, progress);
+                }
                 Event::Gone(progress) => agent.bury(grant, progress),
-                Event::Broken => set_aside_until = Some(Instant::now() + SET_ASIDE_FOR),
+                Event::Broken(_) if set_aside_until.is_some() => {}
+                Event::Broken(error) => {
+                    update(&node.health, |health| health.launch_failure = Some(error));
+                    set_aside_until = Some(Instant::now() + set_aside_for);
+                    set_aside_for = SET_ASIDE_FOR[1].min(set_aside_for * 2);
+                }
             },
             () = sleep_until(set_aside_until.unwrap_or_else(Instant::now)), if set_aside_until.is_some() => {
                 set_aside_until = None;
+                update(&node.health, |health| health.launch_failure = None);
             }
         }
-        update(&node.fit, confirmed && set_aside_until.is_none());
+        agent.is_vacating = health.borrow_and_update().is_shutting_down;
         let current = replica.borrow_and_update().clone();
         for action in agent.reconcile(&current.ledger, uptime()) {
             executor.perform(action, &current.ledger);
@@ -72,6 +83,7 @@ impl Executor {
             }
             Action::Renew(grant, until) => self.direct(grant, Directive::Renew(until)),
             Action::Cancel(grant, tasks) => self.direct(grant, Directive::Cancel(tasks)),
+            Action::Evict(grant) => self.direct(grant, Directive::Evict),
             Action::Kill(grant) => {
                 tracing::warn!(%grant, "killing a job that the cluster has given up on");
                 self.direct(grant, Directive::Kill);
@@ -126,7 +138,7 @@ fn assignment(
         user: job.owner.clone(),
         account: None,
         node: node.host.name.clone(),
-        node_dir: node.dir.clone(),
+        node_dir: node.home.dir.clone(),
         boot: node.host.boot,
         kill_grace: ledger.policy().kill_grace,
         patience: ledger.policy().node_lease,

@@ -4,48 +4,67 @@ use std::io;
 use std::time::Duration;
 
 use rota_format::Link;
-use rota_ledger::Command;
+use rota_ledger::{Command, Ledger, Newcomer};
 use rota_model::api::{Failure, Outcome};
-use rota_model::{Blob, Host, NodeId, Refusal, Roster, Trust};
+use rota_model::{Blob, Digest, Host, NodeId, Refusal, Roster, Trust};
 use rota_transport::{
     Authority, Credentials, Invitation, NetError, NodeKey, key_digest, knock, sha256,
 };
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::NodeError;
+use crate::health::Pulse;
 use crate::node::Node;
+use crate::peers::Call;
 
 /// Long enough for the inviting box to finish starting.
 const PATIENCE: Duration = Duration::from_secs(4);
+/// For a member to show that it is up, before another takes its place.
+const ANSWER_TIME: Duration = Duration::from_millis(500);
+const HEIR_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
-struct Application {
+pub(crate) struct Application {
     secret: Blob,
     trust: Trust,
     public_key: Blob,
+    pass: Digest,
     host: Host,
+    replace: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Welcome {
+pub(crate) struct Welcome {
     id: NodeId,
     certificate: Blob,
     authority_certificate: Blob,
+    predecessors: Vec<Digest>,
     roster: Roster,
+}
+
+pub(crate) struct Admission {
+    pub id: NodeId,
+    pub credentials: Credentials,
+    pub predecessors: Vec<Digest>,
+    pub roster: Roster,
 }
 
 pub(crate) async fn apply(
     invitation: &Invitation,
     trust: &Trust,
     host: &Host,
-) -> Result<(NodeId, Credentials, Roster), NodeError> {
+    pass: &Blob,
+    replace: bool,
+) -> Result<Admission, NodeError> {
     let key = NodeKey::generate()?;
     let application = Application {
         secret: invitation.secret.clone(),
         trust: trust.clone(),
         public_key: key.public.clone(),
+        pass: sha256(pass),
         host: host.clone(),
+        replace,
     };
     let ask = async || -> Result<Result<Welcome, Failure>, NetError> {
         let mut link = knock(invitation).await?;
@@ -66,8 +85,38 @@ pub(crate) async fn apply(
             }
         }
     };
-    let Welcome { id, certificate, authority_certificate, roster } = welcome;
-    Ok((id, Credentials { key, certificate, authority_certificate }, roster))
+    let Welcome { id, certificate, authority_certificate, predecessors, roster } = welcome;
+    let credentials = Credentials { key, certificate, authority_certificate };
+    Ok(Admission { id, credentials, predecessors, roster })
+}
+
+/// The invitation's secret is the node's own pass. Waits for a quorum for as long as it takes.
+pub(crate) async fn apply_as_heir(
+    invitation: &Invitation,
+    trust: &Trust,
+    host: &Host,
+) -> Result<Admission, NodeError> {
+    let mut told = String::new();
+    loop {
+        let trouble = match apply(invitation, trust, host, &invitation.secret, true).await {
+            Err(NodeError::Join(Failure::Refused(Refusal::BadInvitation))) => {
+                return Err(NodeError::Removed);
+            }
+            Err(NodeError::Join(Failure::Refused(Refusal::NameTaken(_)))) => {
+                return Err(NodeError::Copied);
+            }
+            Err(NodeError::Unreachable { cause, .. }) => cause.to_string(),
+            Err(NodeError::Join(failure)) => failure.to_string(),
+            done => return done,
+        };
+        if std::mem::replace(&mut told, trouble) != told {
+            tracing::warn!(
+                "waiting for the others ({told}); if they need this node for a quorum, run \
+                 `rota recover` on one of them"
+            );
+        }
+        sleep(HEIR_PAUSE).await;
+    }
 }
 
 pub(crate) async fn hear(node: &Node, mut link: Link) -> io::Result<()> {
@@ -82,25 +131,53 @@ pub(crate) async fn hear(node: &Node, mut link: Link) -> io::Result<()> {
 }
 
 async fn admit(node: &Node, application: Application) -> Result<Welcome, Failure> {
-    let Application { secret, trust, public_key, host } = application;
-    let invitation = sha256(&secret);
+    let Application { secret, trust, public_key, pass, host, replace } = application;
+    let (secret, newcomer) =
+        (sha256(&secret), Newcomer { key: key_digest(&public_key), pass, host });
     // The ledger checks this too, but a stranger must not be able to fill the log.
-    let before = node.read().await.fresh()?;
-    let charter =
-        before.ledger.charter().filter(|_| before.ledger.is_invited(&invitation, before.at));
-    let authority = Authority::from_key(&charter.ok_or(Refusal::BadInvitation)?.authority_key);
-    let certificate = authority.and_then(|authority| authority.certify(&public_key));
+    let read = node.read().await.fresh()?;
+    let testator = read.ledger.named_members().find(|(_, member)| member.pass == secret);
+    let is_welcome = testator.is_some() || read.ledger.is_invited(&secret, read.at);
+    let charter = read.ledger.charter().filter(|_| is_welcome).ok_or(Refusal::BadInvitation)?;
+    let certificate = Authority::from_key(&charter.authority_key)
+        .and_then(|authority| authority.certify(&public_key));
     let certificate = certificate.map_err(|error| Failure::Unavailable(error.to_string()))?;
 
-    let command = Command::Admit { invitation, trust, key: key_digest(&public_key), host };
-    let Outcome::Admitted(id) = node.propose(&command).await?? else {
+    let in_place_of =
+        predecessor(node, &read.ledger, testator.map(|(id, _)| id), &newcomer, replace).await?;
+    let Outcome::Admitted(id) =
+        node.propose(&Command::Admit { secret, trust, newcomer, in_place_of }).await??
+    else {
         return Err(Refusal::Outdated.into());
     };
-    let roster = node.read().await.fresh()?.ledger.roster();
     Ok(Welcome {
         id,
         certificate,
         authority_certificate: node.authority_certificate.clone(),
-        roster,
+        predecessors: charter.predecessors.clone(),
+        roster: node.read().await.fresh()?.ledger.roster(),
     })
+}
+
+/// The member whose place a newcomer takes. Two boxes may have the same host name, so that alone
+/// is not enough.
+async fn predecessor(
+    node: &Node,
+    ledger: &Ledger,
+    testator: Option<NodeId>,
+    newcomer: &Newcomer,
+    replace: bool,
+) -> Result<Option<NodeId>, Refusal> {
+    let name = &newcomer.host.name;
+    let old = testator.and_then(|id| Some((id, ledger.member(id)?))).or(ledger.member_named(name));
+    let Some((id, old)) = old.filter(|(_, old)| old.key != newcomer.key) else { return Ok(None) };
+    if id == node.id
+        || matches!(timeout(ANSWER_TIME, node.ask::<Pulse>(id, &Call::Pulse)).await, Ok(Ok(_)))
+    {
+        return Err(Refusal::NameTaken(name.clone()));
+    }
+    if !replace && old.host.addresses != newcomer.host.addresses {
+        return Err(Refusal::NameIdle(name.clone()));
+    }
+    Ok(Some(id))
 }

@@ -7,13 +7,15 @@ use std::time::Duration;
 use rota_agent::Uptime;
 use rota_keeper::uptime;
 use rota_ledger::{Command, Ledger};
+use rota_model::{Host, Refusal};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use crate::NodeError;
-use crate::node::Node;
+use crate::node::{Node, update};
+use crate::{NodeError, host};
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(10);
+const EXPULSION_PAUSE: Duration = Duration::from_secs(1);
 /// So many renewals in a row must fail before a job is frozen.
 const RENEWALS_PER_LEASE: u32 = 6;
 
@@ -24,7 +26,7 @@ pub(crate) async fn renew(
     node: Arc<Node>,
     confirm: mpsc::Sender<Confirmation>,
 ) -> Result<Infallible, NodeError> {
-    let mut had_quorum = true;
+    let (mut had_quorum, mut is_name_saved) = (true, false);
     loop {
         let began = uptime();
         let read = node.read().await;
@@ -33,23 +35,37 @@ pub(crate) async fn renew(
             (false, Ok(_)) => tracing::info!("back in touch with a quorum"),
             _ => {}
         }
+        update(&node.health, |health| health.has_quorum = had_quorum);
         if !had_quorum {
             continue;
         }
-        if !is_announced(&node, &read.ledger) {
-            node.insist(&Command::Announce { node: node.id, host: node.host.clone() }).await?;
+        let host = Host { addresses: host::addresses(node.listen)?, ..node.host.clone() };
+        let is_announced = |ledger: &Ledger| {
+            ledger.member(node.id).is_some_and(|member| member.is_in_touch() && member.host == host)
+        };
+        if !is_announced(&read.ledger) {
+            match node.propose(&Command::Announce { node: node.id, host: host.clone() }).await {
+                // This node has been expelled, and is about to hear why.
+                Ok(Err(Refusal::Outdated)) => sleep(EXPULSION_PAUSE).await,
+                Ok(verdict) => drop(verdict?),
+                Err(_) => {}
+            }
             continue;
         }
         let current = period(&node, &read.ledger);
         let _ = confirm.send((read.ledger, began)).await;
-        let urgent =
-            |ledger: &Ledger| !is_announced(&node, ledger) || period(&node, ledger) < current;
-        let _ = timeout(current, node.until(|ledger| urgent(ledger).then_some(()))).await;
+        // Not before, since the cluster may refuse a new name.
+        if !std::mem::replace(&mut is_name_saved, true) {
+            let name = host.name.clone();
+            node.amend(|identity| {
+                identity.name = name;
+                Ok(())
+            })
+            .await?;
+        }
+        let is_urgent = |ledger: &Ledger| !is_announced(ledger) || period(&node, ledger) < current;
+        let _ = timeout(current, node.until(|ledger| is_urgent(ledger).then_some(()))).await;
     }
-}
-
-fn is_announced(node: &Node, ledger: &Ledger) -> bool {
-    ledger.member(node.id).is_some_and(|member| member.takes_work() && member.host == node.host)
 }
 
 fn period(node: &Node, ledger: &Ledger) -> Duration {

@@ -1,5 +1,5 @@
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use rota_keeper::{Work, Zygote};
@@ -8,17 +8,22 @@ use rota_model::{Blob, Host, NodeId, Trust};
 use rota_store::Replica;
 use rota_store::raft::Raft;
 use rota_transport::Network;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::accounts::Accounts;
 use crate::archive::Archive;
+use crate::health::Health;
+use crate::home::{Home, Identity, Stage};
 use crate::leader::{Contacts, Office};
+use crate::{NodeError, blocking};
 
 /// What the daemon's tasks share.
 pub(crate) struct Node {
     pub id: NodeId,
-    pub dir: PathBuf,
+    pub home: Arc<Home>,
+    /// As it was at the start. Its addresses may change.
     pub host: Host,
+    pub listen: SocketAddr,
     pub trust: Trust,
     pub authority_certificate: Blob,
 
@@ -29,17 +34,19 @@ pub(crate) struct Node {
 
     /// The leader and its term, as far as this node knows.
     pub leader: watch::Sender<Option<(NodeId, u64)>>,
+    /// Told when the leader is slow to answer.
+    pub doubt: Notify,
     /// Set while this node leads.
     pub office: watch::Sender<Option<Arc<Office>>>,
     pub contacts: Arc<Contacts>,
 
-    /// Whether this node can take work. It tells the leader with every reply.
-    pub fit: watch::Sender<bool>,
+    pub health: watch::Sender<Health>,
     pub accounts: Accounts,
     pub work: Work,
-    pub zygote: Mutex<Zygote>,
+    pub zygote: Arc<Mutex<Zygote>>,
     /// Sent on after each new start marker.
     pub marked: watch::Sender<()>,
+    pub start_over: Notify,
 }
 
 impl Node {
@@ -59,6 +66,22 @@ impl Node {
         }
     }
 
+    pub async fn amend(
+        &self,
+        change: impl FnOnce(&mut Identity) -> Result<(), NodeError> + Send + 'static,
+    ) -> Result<(), NodeError> {
+        let home = self.home.clone();
+        blocking(move || home.amend(change)).await
+    }
+
+    pub async fn enter(&self, stage: Stage) -> Result<(), NodeError> {
+        self.amend(|identity| {
+            identity.stage = stage;
+            Ok(())
+        })
+        .await
+    }
+
     pub fn voters(&self) -> BTreeSet<NodeId> {
         self.raft.voter_ids().collect()
     }
@@ -72,6 +95,13 @@ pub(crate) async fn changed<T>(receiver: &mut watch::Receiver<T>) {
 }
 
 /// Wakes the receivers only for a new value.
-pub(crate) fn update<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
-    sender.send_if_modified(|current| std::mem::replace(current, value) != *current)
+pub(crate) fn update<T: Clone + PartialEq>(
+    sender: &watch::Sender<T>,
+    change: impl FnOnce(&mut T),
+) -> bool {
+    sender.send_if_modified(|current| {
+        let before = current.clone();
+        change(current);
+        before != *current
+    })
 }

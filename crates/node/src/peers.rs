@@ -1,7 +1,9 @@
 //! What members ask of one another. Each call has a stream of its own.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::consensus::{self, RaftCall};
+use crate::health::Pulse;
 use crate::node::Node;
 use crate::{NodeError, join};
 
@@ -22,11 +25,13 @@ use crate::{NodeError, join};
 pub(crate) enum Call {
     Raft(RaftCall),
     /// Answered by a `Result<Verdict, Miss>`.
-    Propose(Box<Command>),
+    Propose(Box<Command>, Pulse),
     /// Answered by an `Option<Barrier>`.
-    Barrier,
-    /// Answered by a `Roster`.
-    Roster,
+    Barrier(Pulse),
+    /// Answered by a `Pulse`.
+    Pulse,
+    /// Answered by a `Roll`.
+    Roll,
     /// Answered by the first few of the `Finished` jobs with these serials.
     History(RangeInclusive<u64>),
     /// The stream then leads to a reader of this file.
@@ -36,6 +41,15 @@ pub(crate) enum Call {
     },
     /// Answered by whether the grant's keeper is there. If so, the stream then leads to it.
     Attach(GrantId),
+    /// Answered by whether this task has opened its output file.
+    HasOpened(GrantId, u32),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Roll {
+    pub pulse: Pulse,
+    pub roster: Roster,
+    pub connected: BTreeMap<NodeId, SocketAddr>,
 }
 
 impl Call {
@@ -43,8 +57,9 @@ impl Call {
     fn priority(&self) -> i32 {
         match self {
             Self::Raft(call) => call.priority(),
-            Self::Propose(_) | Self::Barrier | Self::Roster => 1,
-            Self::History(_) | Self::Read { .. } | Self::Attach(_) => 0,
+            Self::Pulse => 3,
+            Self::Propose(..) | Self::Barrier(_) | Self::Roll => 1,
+            Self::History(_) | Self::Read { .. } | Self::Attach(_) | Self::HasOpened(..) => 0,
         }
     }
 
@@ -73,7 +88,7 @@ pub(crate) async fn serve(node: Arc<Node>, mut calls: Calls) -> Result<Infallibl
         let node = node.clone();
         tokio::spawn(async move {
             let served = match caller {
-                Caller::Member(_) => answer(&node, link).await,
+                Caller::Member(peer) => answer(&node, peer, link).await,
                 Caller::Applicant => join::hear(&node, link).await,
             };
             if let Err(error) = served {
@@ -83,14 +98,26 @@ pub(crate) async fn serve(node: Arc<Node>, mut calls: Calls) -> Result<Infallibl
     }
 }
 
-async fn answer(node: &Arc<Node>, mut link: Link) -> io::Result<()> {
+async fn answer(node: &Arc<Node>, peer: NodeId, mut link: Link) -> io::Result<()> {
     match link.rx.recv().await? {
         Call::Raft(call) => consensus::answer(node, call, link).await,
-        Call::Propose(command) => link.tx.send(&node.propose_here(*command).await).await,
-        Call::Barrier => link.tx.send(&node.barrier_here().await).await,
-        Call::Roster => {
-            let roster: Arc<Roster> = node.network.roster().borrow().clone();
-            link.tx.send(&roster).await
+        Call::Propose(command, pulse) => {
+            node.contacts.note(peer, pulse);
+            link.tx.send(&node.propose_here(*command).await).await
+        }
+        Call::Barrier(pulse) => {
+            node.contacts.note(peer, pulse);
+            link.tx.send(&node.barrier_here().await).await
+        }
+        Call::Pulse => link.tx.send(&node.pulse()).await,
+        Call::Roll => {
+            let roster = Roster::clone(&node.network.roster().borrow());
+            link.tx
+                .send(&Roll { pulse: node.pulse(), roster, connected: node.network.connected() })
+                .await
+        }
+        Call::HasOpened(grant, task) => {
+            link.tx.send(&node.has_opened_output(grant, task).await?).await
         }
         Call::History(serials) => {
             let page = node.archive.with(|history| history.page_of(serials)).await;

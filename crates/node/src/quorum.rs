@@ -1,21 +1,23 @@
 //! Writes and linearizable reads from any node, through changes of leader.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use rota_ledger::{Command, Ledger, Verdict};
 use rota_model::api::{Failure, NoQuorum, Reading};
-use rota_model::{NodeId, Refusal, Timestamp};
+use rota_model::{Condition, NodeId, Presence, Refusal, Timestamp};
 use rota_planner::Cluster;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::host::wall_clock;
 use crate::leader::{Barrier, Miss};
 use crate::node::{Node, changed};
-use crate::peers::Call;
+use crate::peers::{Call, Roll};
 
+/// Longer than a leader on a LAN usually takes.
+const DOUBT_AFTER: Duration = Duration::from_millis(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// An election is over by then, if there is a quorum to hold one.
 const ELECTION_TIME: Duration = Duration::from_millis(1500);
@@ -27,19 +29,27 @@ const MOST_PATIENCE: Duration = Duration::from_secs(20);
 pub(crate) struct Read {
     pub ledger: Ledger,
     pub at: Timestamp,
-    pub cluster: Cluster,
+    /// The nodes that answer.
+    pub present: BTreeMap<NodeId, Presence>,
+    /// The voters, with those that a change under way adds or drops.
+    pub electorate: BTreeSet<NodeId>,
     pub leader: Result<NodeId, NoQuorum>,
 }
 
 /// Who was left when the search for a leader was given up.
 struct Survivors {
-    present: BTreeSet<NodeId>,
+    present: BTreeMap<NodeId, Presence>,
     no_quorum: NoQuorum,
 }
 
 impl Read {
     pub fn fresh(self) -> Result<Self, Failure> {
         self.leader.clone().map(|_| self).map_err(Failure::NoQuorum)
+    }
+
+    pub fn cluster(&self) -> Cluster {
+        let fit = self.present.iter().filter(|(_, presence)| presence.condition == Condition::Fit);
+        Cluster { ready: fit.map(|(id, _)| *id).collect(), voters: self.electorate.len() }
     }
 
     pub fn label<T>(&self, value: T) -> Reading<T> {
@@ -56,7 +66,7 @@ impl Node {
                 let was = maybe_logged.swap(true, Relaxed);
                 (was, self.propose_here(command.clone()).await)
             } else {
-                let call = Call::Propose(Box::new(command.clone()));
+                let call = Call::Propose(Box::new(command.clone()), self.pulse());
                 let mut link = call.open(&self.network, leader).await.ok()?;
                 (maybe_logged.swap(true, Relaxed), link.rx.recv().await.ok()?)
             };
@@ -92,21 +102,21 @@ impl Node {
             let barrier: Barrier = if leader == self.id {
                 self.barrier_here().await?
             } else {
-                self.ask::<Option<_>>(leader, &Call::Barrier).await.ok()??
+                self.ask::<Option<_>>(leader, &Call::Barrier(self.pulse())).await.ok()??
             };
             let mut replica = self.replica.clone();
             let caught_up = replica.wait_for(|replica| replica.index >= Some(barrier.index)).await;
-            Some((caught_up.ok()?.ledger.clone(), barrier.at, barrier.up, Ok(leader)))
+            let (ledger, Barrier { at, present, electorate, .. }) =
+                (caught_up.ok()?.ledger.clone(), barrier);
+            Some(Read { ledger, at, present, electorate, leader: Ok(leader) })
         };
-        let (ledger, at, ready, leader) = self.with_leader(attempt).await.unwrap_or_else(|left| {
-            (self.ledger(), wall_clock(), left.present, Err(left.no_quorum))
-        });
-        Read {
-            ledger,
-            at,
-            cluster: Cluster { ready, voters: self.raft.voter_ids().count() },
-            leader,
-        }
+        self.with_leader(attempt).await.unwrap_or_else(|Survivors { present, no_quorum }| Read {
+            ledger: self.ledger(),
+            at: wall_clock(),
+            present,
+            electorate: self.voters(),
+            leader: Err(no_quorum),
+        })
     }
 
     /// Tries whichever node leads until an attempt gives something. A change of leader cuts an
@@ -121,7 +131,14 @@ impl Node {
                 let current = *leader.borrow_and_update();
                 let try_once = async {
                     let Some((id, _)) = current else { return std::future::pending().await };
-                    let answer = attempt(id).await;
+                    let mut attempt = std::pin::pin!(attempt(id));
+                    let answer = match timeout(DOUBT_AFTER, &mut attempt).await {
+                        Ok(answer) => answer,
+                        Err(_) => {
+                            self.doubt.notify_one();
+                            attempt.await
+                        }
+                    };
                     if answer.is_none() {
                         sleep(RETRY_PAUSE).await;
                     }
@@ -146,7 +163,7 @@ impl Node {
             sleep(ELECTION_TIME).await;
             let present = self.call_roll().await;
             let voters = self.voters();
-            let missing: Vec<_> = voters.difference(&present).collect();
+            let missing: Vec<_> = voters.iter().filter(|id| !present.contains_key(id)).collect();
             // A node that has just joined does not know the voters yet.
             let is_hopeless = !voters.is_empty() && missing.len() * 2 >= voters.len();
             if is_hopeless || Instant::now() >= deadline {
@@ -157,13 +174,22 @@ impl Node {
         }
     }
 
-    /// Who answers. Their rosters come too, as the leader may be a node that this one has missed.
-    async fn call_roll(&self) -> BTreeSet<NodeId> {
+    /// Who answers. They may know of members and addresses that this node has missed.
+    pub async fn call_roll(&self) -> BTreeMap<NodeId, Presence> {
         let answers = self.peers().into_iter().map(|peer| async move {
-            let roster = timeout(ROLL_CALL_TIMEOUT, self.ask(peer, &Call::Roster)).await;
-            self.network.offer_roster(roster.ok()?.ok()?);
-            Some(peer)
+            let roll = timeout(ROLL_CALL_TIMEOUT, self.ask(peer, &Call::Roll)).await;
+            let Roll { pulse, roster, connected } = roll.ok()?.ok()?;
+            self.network.offer_roster(roster);
+            let known = self.network.connected();
+            for (_, address) in
+                connected.into_iter().filter(|(id, _)| *id != self.id && !known.contains_key(id))
+            {
+                let network = self.network.clone();
+                tokio::spawn(async move { network.meet(address).await });
+            }
+            Some((peer, pulse.presence(wall_clock())))
         });
-        join_all(answers).await.into_iter().flatten().chain([self.id]).collect()
+        let own = (self.id, self.pulse().presence(wall_clock()));
+        join_all(answers).await.into_iter().flatten().chain([own]).collect()
     }
 }

@@ -1,6 +1,5 @@
 //! The daemon's dealings with the processes that its zygote forks.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
@@ -9,7 +8,7 @@ use std::time::Duration;
 
 use rota_format::Link;
 use rota_keeper::{Assignment, Call, Directive, News, Order};
-use rota_model::{GrantId, JobState, Progress, TaskResult};
+use rota_model::{GrantId, Progress};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -23,7 +22,7 @@ pub(crate) enum Event {
     /// The keeper and its processes are gone, and this is what it left.
     Gone(Progress),
     /// This box could not launch a job.
-    Broken,
+    Broken(String),
 }
 
 /// Follows one grant from its launch until its files are removed.
@@ -39,17 +38,27 @@ impl Supervisor {
         let is_launch = assignment.is_some();
         let keeper = match assignment {
             Some(assignment) => self.launch(assignment).await,
-            None => self.find_keeper().await.map_or(Launch::Failed, Launch::Running),
+            None => Ok(self.find_keeper().await),
         };
         let has_ended = match keeper {
-            Launch::Running(keeper) => self.follow(keeper).await,
-            Launch::Refused => true,
-            Launch::Failed => false,
+            Ok(Some(keeper)) => self.follow(keeper).await,
+            Ok(None) => false,
+            Err(Misfire::Stranger(error)) => {
+                self.tell(Event::Progress(Progress {
+                    refusal: Some(error),
+                    ..Progress::untouched()
+                }));
+                true
+            }
+            Err(Misfire::Broken(error)) => {
+                self.blame_box(error.to_string());
+                false
+            }
         };
         if !has_ended {
             let progress = self.inquest().await;
             if is_launch && progress.started.is_empty() {
-                self.tell(Event::Broken);
+                self.tell(Event::Broken("a job's keeper died as it started".into()));
             }
             self.tell(Event::Gone(progress));
         }
@@ -64,30 +73,19 @@ impl Supervisor {
         let _ = self.events.send((self.grant, event));
     }
 
-    async fn launch(&self, mut assignment: Assignment) -> Launch {
+    fn blame_box(&self, error: String) {
+        tracing::error!(error, "cannot run a job on this box");
+        self.tell(Event::Broken(error));
+    }
+
+    async fn launch(&self, mut assignment: Assignment) -> Result<Option<Link>, Misfire> {
         let Assignment { attempt, user, .. } = &assignment;
         tracing::debug!(attempt, user, tasks = assignment.tasks.len(), "starting");
-        let launched = match self.node.account(user).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let result = TaskResult::without_exit(JobState::Failed);
-                self.tell(Event::Progress(Progress {
-                    started: assignment.tasks.clone(),
-                    results: BTreeMap::from([(result, assignment.tasks)]),
-                    error: Some(error.to_string()),
-                    ..Progress::untouched()
-                }));
-                return Launch::Refused;
-            }
-            Err(error) => Err(error),
-            Ok(account) => {
-                assignment.account = account;
-                self.node.fork(Order::Keep(Box::new(assignment))).await
-            }
-        };
-        launched.map(Launch::Running).unwrap_or_else(|error| {
-            tracing::error!(%error, "cannot launch a job on this box");
-            Launch::Failed
-        })
+        assignment.account = self.node.account(user).await.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => Misfire::Stranger(error.to_string()),
+            _ => Misfire::Broken(error),
+        })?;
+        self.node.fork(Order::Keep(Box::new(assignment))).await.map(Some).map_err(Misfire::Broken)
     }
 
     /// None only on proof that there is none: anything else would kill a healthy job.
@@ -115,7 +113,7 @@ impl Supervisor {
                         tracing::debug!(has_ended, results = ?progress.results, "progress");
                         self.tell(Event::Progress(progress));
                     }
-                    Ok(News::Broken(error)) => tracing::error!(error, "cannot run a job on this box"),
+                    Ok(News::Broken(error)) => self.blame_box(error),
                     Err(_) => return has_ended,
                 },
                 // If this fails, what the keeper said last is still there to read.
@@ -136,11 +134,10 @@ impl Supervisor {
     }
 }
 
-enum Launch {
-    Running(Link),
-    /// The job has failed without a process.
-    Refused,
-    Failed,
+enum Misfire {
+    /// The job's user has no account on this box.
+    Stranger(String),
+    Broken(io::Error),
 }
 
 fn is_gone(error: &io::Error) -> bool {
@@ -166,6 +163,15 @@ impl Node {
         let mut link = Link::from(tokio::net::UnixStream::from_std(socket)?);
         link.tx.send(&order).await?;
         Ok(link)
+    }
+
+    pub async fn has_opened_output(
+        self: &Arc<Self>,
+        grant: GrantId,
+        task: u32,
+    ) -> io::Result<bool> {
+        let node = self.clone();
+        Ok(blocking(move || node.work.has_opened_output(grant, task)).await?)
     }
 
     /// A link to a process that reads `path` as `user`.

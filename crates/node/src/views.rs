@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rota_ledger::{Caller, Grant, Job, Ledger};
 use rota_model::{
-    Exit, Io, JobDetail, JobState, JobView, LicenseView, NodeId, NodeView, OutputPattern, Private,
-    Reason, Status, Tally, Target, TaskGroup, TaskNames, TaskSet,
+    Condition, Exit, Io, JobDetail, JobState, JobView, LicenseView, NodeId, NodeView,
+    OutputPattern, Private, Reason, Status, Tally, Target, TaskGroup, TaskNames, TaskSet,
 };
 use rota_planner::Reasons;
 
@@ -35,7 +35,11 @@ fn standing(ledger: &Ledger, job: &Job, task: u32) -> Standing {
         return Standing { state: result.state, exit: result.exit, node, attempts };
     }
     let (state, (attempts, node)) = match grant_of(ledger, job, task) {
-        Some(grant) => (JobState::Running, (grant.attempt, Some(grant.node))),
+        // The ledger does not know how far a range has come, so its first task stands for it.
+        Some(grant) if grant.tasks.first() == Some(task) => {
+            (JobState::Running, (grant.attempt, Some(grant.node)))
+        }
+        Some(_) => (JobState::Pending, job.past_attempts(task)),
         None if job.hold.contains(task) => (JobState::Held, job.past_attempts(task)),
         None => (JobState::Pending, job.past_attempts(task)),
     };
@@ -69,6 +73,9 @@ pub(crate) fn job(
             Some(Reason::Stopping)
         }
         JobState::Running if !is_whole_array => None,
+        _ if task.is_some_and(|task| grant_of(ledger, job, task).is_some()) => {
+            Some(Reason::Starting)
+        }
         _ => reasons.and_then(|reasons| reasons.of(job)),
     };
     JobView {
@@ -86,11 +93,26 @@ pub(crate) fn job(
         submitted_at: job.submitted_at,
         // The ledger keeps no times for the tasks of an array.
         started_at: match grant_of(ledger, job, task.unwrap_or(0)) {
-            Some(grant) if !is_whole_array => Some(grant.granted_at),
+            Some(grant) if !is_whole_array && standing.state == JobState::Running => {
+                Some(grant.granted_at)
+            }
             _ => job.started_at.filter(|_| task.is_none() && standing.attempts > 0),
         },
         ended_at: job.ended_at.filter(|_| task.is_none()),
         detail: None,
+    }
+}
+
+/// What the ledger says of a job on a node that is down may be long out of date.
+pub(crate) fn note_absence(view: &mut JobView, read: &Read, job: &Job, task: Option<u32>) {
+    let mut grants = read
+        .ledger
+        .grants_of(job)
+        .filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)));
+    if grants.any(|grant| !read.present.contains_key(&grant.node))
+        && matches!(view.reason, None | Some(Reason::Stopping))
+    {
+        view.reason = Some(Reason::BoxDown);
     }
 }
 
@@ -146,13 +168,41 @@ pub(crate) fn detail(
                     Io::Files { output: fill(output), error: error.as_ref().map(fill) }
                 }
             },
-            error: job
-                .error
-                .clone()
+            error: (job.error.clone())
+                .or_else(|| {
+                    job.refusal.clone().filter(|_| job.grants.is_empty() && !job.is_finished())
+                })
                 .filter(|_| task.is_none() || standing.state == JobState::Failed),
         }
     });
-    Box::new(JobDetail { array: array.cloned(), unsuccessful: unsuccessful.collect(), private })
+    let writers = array.and_then(|array| Some(array.select(&writers(ledger, job)?)));
+    Box::new(JobDetail {
+        array: array.cloned(),
+        unsuccessful: unsuccessful.collect(),
+        writers,
+        private,
+    })
+}
+
+/// None if the tasks share one file.
+fn writers(ledger: &Ledger, job: &Job) -> Option<TaskSet> {
+    let files = || [false, true].into_iter().filter_map(|stderr| job.spec.io.file(stderr));
+    let ended =
+        job.endings.iter().filter_map(|(ending, tasks)| Some((ending.node?, tasks.clone())));
+    let running = ledger
+        .grants_of(job)
+        .filter_map(|grant| Some((grant.node, TaskSet::one(grant.tasks.first()?))));
+    let mut per_node = BTreeMap::<NodeId, TaskSet>::new();
+    ended.chain(running).for_each(|(node, tasks)| per_node.entry(node).or_default().add(&tasks));
+    let mut writers = TaskSet::default();
+    if files().any(OutputPattern::is_per_task) {
+        per_node.values().for_each(|tasks| writers.add(tasks));
+    } else if files().any(OutputPattern::is_per_node) {
+        per_node.values().filter_map(TaskSet::first).for_each(|task| writers.insert(task));
+    } else {
+        return None;
+    }
+    Some(writers)
 }
 
 pub(crate) fn output_path(
@@ -167,12 +217,19 @@ pub(crate) fn output_path(
     Path::new(&job.spec.workdir).join(pattern.expand(&names))
 }
 
-pub(crate) fn status(read: &Read, here: &str, voters: &BTreeSet<NodeId>) -> Status {
-    let ledger = &read.ledger;
-    let mut nodes: Vec<_> = (ledger.members())
+pub(crate) fn status(read: &Read, here: &str) -> Status {
+    let (ledger, voters) = (&read.ledger, &read.electorate);
+    let mut nodes: Vec<_> = (ledger.named_members())
         .map(|(id, member)| NodeView {
             name: member.host.name.clone(),
-            up: member.takes_work() && read.cluster.ready.contains(&id),
+            service: member.service.clone(),
+            presence: read.present.get(&id).cloned().map(|mut presence| {
+                if !member.is_in_touch() {
+                    presence.condition = Condition::Starting;
+                }
+                presence
+            }),
+            version: member.host.release.name.clone(),
             voter: voters.contains(&id),
             addresses: member.host.addresses.clone(),
             capacity: member.host.capacity,
@@ -193,5 +250,15 @@ pub(crate) fn status(read: &Read, here: &str, voters: &BTreeSet<NodeId>) -> Stat
         *total = total.saturating_add(count);
     }
     let leader = read.leader.as_ref().ok().map(|leader| ledger.node_name(*leader));
-    Status { leader, node: here.into(), nodes, licenses: licenses.collect(), tasks }
+    let present = voters.iter().filter(|id| read.present.contains_key(id)).count();
+    let spare_voters = present.checked_sub(voters.len() / 2 + 1).filter(|_| leader.is_some());
+    Status {
+        leader,
+        node: here.into(),
+        nodes,
+        licenses: licenses.collect(),
+        tasks,
+        spare_voters: spare_voters.map(|spare| spare as u32),
+        changed_at: ledger.now(),
+    }
 }

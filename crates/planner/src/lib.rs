@@ -15,4 +15,4 @@ pub use clock::agreed_time;
 pub use leases::Watch;
 pub use pass::{Cluster, plan};
 pub use reasons::Reasons;
-pub use voters::choose_voters;
+pub use voters::{Sighting, choose_voters};

@@ -48,7 +48,7 @@ pub(crate) fn walk(
         match place(ledger, cluster, pool, job, &mut placements) {
             Ok(()) => heads.extend(queues[at].next().map(|next| Reverse((next, at)))),
             Err(reason) => {
-                pool.keep_for(id, &job.spec.demand);
+                pool.keep_for(job);
                 blocked(job, reason);
             }
         }
@@ -64,15 +64,14 @@ fn place(
     job: &Job,
     placements: &mut Vec<Placement>,
 ) -> Result<(), Reason> {
-    let demand = &job.spec.demand;
     let throttle = job.spec.array.as_ref().and_then(|array| array.throttle).unwrap_or(u32::MAX);
     let mut ready = job.ready();
     for _ in job.grants.len()..throttle as usize {
         if ready.is_empty() || placements.len() >= MOST_PLACEMENTS {
             break;
         }
-        let room = pool.take(demand)?;
-        let tasks = range::next(job, &ready, pool.slots(demand).min(throttle));
+        let room = pool.take(job)?;
+        let tasks = range::next(job, &ready, pool.slots(job).min(throttle));
         ready.take(&tasks);
         let leased = is_leased(ledger, cluster, job, room.node);
         placements.push(Placement { job: job.id, tasks, node: room.node, boot: room.boot, leased });
@@ -83,8 +82,6 @@ fn place(
 /// Freezing a job pays only if the cluster can go on without its node and put its resources, or
 /// the job, to use elsewhere.
 fn is_leased(ledger: &Ledger, cluster: &Cluster, job: &Job, node: NodeId) -> bool {
-    let mut others = ledger.members().filter(|(id, _)| *id != node);
-    let fits_elsewhere =
-        others.any(|(_, member)| job.spec.demand.charge_on(member.host.capacity).is_some());
+    let fits_elsewhere = ledger.boxes_for(job).any(|other| other != node);
     cluster.voters >= 3 && job.spec.io != Io::Attached && (fits_elsewhere || !job.spec.requeue)
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use rota_ledger::Ledger;
-use rota_model::{BootId, Demand, JobId, LicenseName, NodeId, Reason, Resources};
+use rota_ledger::{Job, Ledger};
+use rota_model::{BootId, JobId, LicenseName, NodeId, Reason, Resources};
 
 use crate::Cluster;
 
@@ -62,8 +62,8 @@ impl<'a> Pool<'a> {
     }
 
     /// How many tasks like this the boxes would run at once if they ran nothing else.
-    pub fn slots(&self, demand: &Demand) -> u32 {
-        let per_box = self.candidates(demand).map(|(_, room, charge)| {
+    pub fn slots(&self, job: &Job) -> u32 {
+        let per_box = self.candidates(job).map(|(_, room, charge)| {
             let by_memory = room.capacity.memory_bytes.checked_div(charge.memory_bytes);
             let by_cpus = u64::from(room.capacity.cpus / charge.cpus.max(1));
             by_memory.map_or(by_cpus, |by_memory| by_memory.min(by_cpus))
@@ -73,20 +73,20 @@ impl<'a> Pool<'a> {
 
     /// Takes what one task needs from the box that it fits most tightly, which leaves whole boxes
     /// free for wide jobs.
-    pub fn take(&mut self, demand: &Demand) -> Result<Room, Reason> {
-        let (at, charge) = self.find(demand)?;
+    pub fn take(&mut self, job: &Job) -> Result<Room, Reason> {
+        let (at, charge) = self.find(job)?;
         self.boxes[at].free = self.boxes[at].free.minus(charge);
-        for (name, asked) in &demand.licenses {
+        for (name, asked) in &job.spec.demand.licenses {
             self.seats.entry(name.clone()).and_modify(|seats| seats.free -= asked);
         }
         Ok(self.boxes[at])
     }
 
-    pub fn find(&self, demand: &Demand) -> Result<(usize, Resources), Reason> {
-        if self.candidates(demand).next().is_none() {
-            return Err(Reason::NoBoxUp);
+    pub fn find(&self, job: &Job) -> Result<(usize, Resources), Reason> {
+        if self.candidates(job).next().is_none() {
+            return Err(if job.shunned.is_empty() { Reason::NoBoxUp } else { Reason::Shunned });
         }
-        for (name, &asked) in &demand.licenses {
+        for (name, &asked) in &job.spec.demand.licenses {
             match self.seats.get(name).copied().unwrap_or(Seats { free: 0, kept: None }) {
                 seats if seats.spare() >= asked => {}
                 Seats { free, kept: Some((_, job)) } if free >= asked => {
@@ -98,20 +98,21 @@ impl<'a> Pool<'a> {
                 }
             }
         }
-        let fitting = self.candidates(demand).filter(|(_, room, need)| room.spare().covers(*need));
+        let fitting = self.candidates(job).filter(|(_, room, need)| room.spare().covers(*need));
         if let Some((at, _, charge)) = fitting.min_by_key(|(_, room, _)| room.spare()) {
             return Ok((at, charge));
         }
-        let kept = self.candidates(demand).filter(|(_, room, charge)| room.free.covers(*charge));
+        let kept = self.candidates(job).filter(|(_, room, charge)| room.free.covers(*charge));
         let first = kept.filter_map(|(_, room, _)| room.kept).map(|(_, job)| job).min();
         Err(first.map_or(Reason::NoRoom, Reason::Behind))
     }
 
     /// Keeps later jobs from taking what `job` is waiting for, so that it cannot starve.
-    pub fn keep_for(&mut self, job: JobId, demand: &Demand) {
+    pub fn keep_for(&mut self, job: &Job) {
+        let demand = &job.spec.demand;
         let possible = |(name, asked): (_, &u32)| self.ledger.policy().seats(name) >= *asked;
         // The box that is closest to having room stays the closest as it drains.
-        let closest = self.candidates(demand).max_by_key(|(_, room, charge)| {
+        let closest = self.candidates(job).max_by_key(|(_, room, charge)| {
             (room.spare().cpus.min(charge.cpus), room.spare().memory_bytes)
         });
         let Some((at, _, charge)) = closest.filter(|_| demand.licenses.iter().all(possible)) else {
@@ -121,20 +122,21 @@ impl<'a> Pool<'a> {
         for (name, &asked) in &demand.licenses {
             if let Some(seats) = self.seats.get_mut(name) {
                 has_seats &= seats.spare() >= asked;
-                let (kept, _) = seats.kept.get_or_insert((0, job));
+                let (kept, _) = seats.kept.get_or_insert((0, job.id));
                 *kept = kept.saturating_add(asked);
             }
         }
         // CPUs do not idle for a job that is still waiting for a seat.
         if has_seats {
-            let (kept, _) = self.boxes[at].kept.get_or_insert((Resources::default(), job));
+            let (kept, _) = self.boxes[at].kept.get_or_insert((Resources::default(), job.id));
             *kept = kept.plus(charge);
         }
     }
 
     /// The boxes that are large enough, and what a task would be charged on each.
-    fn candidates(&self, demand: &Demand) -> impl Iterator<Item = (usize, &Room, Resources)> {
-        let rooms = self.boxes.iter().enumerate();
-        rooms.filter_map(|(at, room)| Some((at, room, demand.charge_on(room.capacity)?)))
+    fn candidates(&self, job: &Job) -> impl Iterator<Item = (usize, &Room, Resources)> {
+        let rooms =
+            self.boxes.iter().enumerate().filter(|(_, room)| !job.shunned.contains(&room.node));
+        rooms.filter_map(|(at, room)| Some((at, room, job.spec.demand.charge_on(room.capacity)?)))
     }
 }

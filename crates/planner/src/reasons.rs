@@ -35,7 +35,7 @@ impl<'a> Reasons<'a> {
             Some(most) if job.is_throttled() => Reason::Throttled { most },
             _ if self.starting.contains(&job.id) => Reason::Starting,
             _ => (self.first_of_shape.get(&job.id).cloned())
-                .or_else(|| self.pool.find(&job.spec.demand).err())
+                .or_else(|| self.pool.find(job).err())
                 .unwrap_or(Reason::Starting),
         })
     }

@@ -8,13 +8,13 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use rota_format::file::{Fault, Format};
+use rota_format::file::{Fault, FileError, Format};
 use rota_ledger::{Finished, Job};
 use rota_model::JobId;
-use rusqlite::{Connection, Params, params};
+use rusqlite::{Connection, ErrorCode, Params, params};
 use tokio::sync::Notify;
 
-use crate::lock;
+use crate::{HISTORY, MayBeFull, Reserve, lock, move_aside};
 
 /// SQLite has no checksums of its own, so each row's record is sealed like a file.
 const RECORD: Format = Format { magic: *b"rota job", version: 1 };
@@ -50,10 +50,40 @@ enum Cause {
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
     Format(#[from] Fault),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("damaged records were dropped, and are being fetched from other nodes")]
+    Dropped,
+}
+
+impl HistoryError {
+    /// The damage is gone, and has left a gap.
+    pub fn is_repaired(&self) -> bool {
+        matches!(self.cause, Cause::Dropped)
+    }
+}
+
+impl Cause {
+    fn is_damage(&self) -> bool {
+        let Self::Sqlite(error) = self else { return false };
+        matches!(error, rusqlite::Error::InvalidColumnType(..))
+            || matches!(
+                error.sqlite_error_code(),
+                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+            )
+    }
+}
+
+impl MayBeFull for Cause {
+    /// SQLite says only "I/O error" when it cannot grow its shared memory's file.
+    fn is_full(&self) -> bool {
+        let Self::Sqlite(error) = self else { return false };
+        matches!(error.sqlite_error_code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure))
+    }
 }
 
 pub struct History {
-    path: PathBuf,
+    dir: PathBuf,
     /// Jobs that are not in the database yet. Until a snapshot, the log can make them again.
     unwritten: Mutex<BTreeMap<JobId, Finished>>,
     news: Notify,
@@ -72,11 +102,15 @@ fn integer(number: u64) -> i64 {
 }
 
 impl History {
-    pub(crate) fn open(path: &Path) -> Result<Self, HistoryError> {
+    pub(crate) fn open(dir: &Path) -> Result<Self, HistoryError> {
+        let connection = Reserve::of(dir).spend(|| match connect(dir) {
+            Err(cause) if cause.is_damage() => start_over(dir, &cause),
+            connected => connected,
+        });
         let connection =
-            connect(path).map_err(|cause| HistoryError { path: path.into(), cause })?;
+            connection.map_err(|cause| HistoryError { path: dir.join(HISTORY[0]), cause })?;
         let database = Mutex::new(Database { connection, whole_through: 0 });
-        Ok(Self { path: path.into(), unwritten: Mutex::default(), news: Notify::new(), database })
+        Ok(Self { dir: dir.into(), unwritten: Mutex::default(), news: Notify::new(), database })
     }
 
     pub fn add(&self, jobs: Vec<Finished>) {
@@ -109,6 +143,11 @@ impl History {
 
     /// Returns once all that was added is on the disk.
     pub fn flush(&self) -> Result<(), HistoryError> {
+        self.write_out()
+            .or_else(|error| if error.is_repaired() { self.write_out() } else { Err(error) })
+    }
+
+    fn write_out(&self) -> Result<(), HistoryError> {
         self.with_database(|database| {
             let jobs: Vec<Finished> = lock(&self.unwritten).values().cloned().collect();
             if !jobs.is_empty() {
@@ -160,35 +199,65 @@ impl History {
         })
     }
 
-    fn select(&self, filter: &str, values: impl Params) -> Result<Vec<Finished>, HistoryError> {
+    fn select(
+        &self,
+        filter: &str,
+        values: impl Params + Copy,
+    ) -> Result<Vec<Finished>, HistoryError> {
         self.with_database(|database| {
-            let sql = format!("SELECT record FROM jobs WHERE {filter}");
+            let sql = format!("SELECT id, record FROM jobs WHERE {filter}");
             let mut statement = database.connection.prepare_cached(&sql)?;
             let mut rows = statement.query(values)?;
-            let (mut page, mut bytes) = (Vec::new(), 0);
+            let (mut page, mut damaged, mut bytes) = (Vec::new(), Vec::<i64>::new(), 0);
             while page.len() < PAGE_ROWS
                 && bytes < PAGE_BYTES
                 && let Some(row) = rows.next()?
             {
-                let record: Vec<u8> = row.get(0)?;
+                let record: Vec<u8> = row.get(1)?;
                 bytes += record.len();
-                page.push(RECORD.unseal(&record)?);
+                match RECORD.unseal(&record) {
+                    Ok(finished) => page.push(finished),
+                    Err(_) => damaged.push(row.get(0)?),
+                }
             }
-            Ok(page)
+            drop(rows);
+            for id in &damaged {
+                tracing::warn!(job = id, "dropping a damaged record from the history");
+                database.connection.execute("DELETE FROM jobs WHERE id = ?", [id])?;
+                database.whole_through = 0;
+            }
+            if damaged.is_empty() { Ok(page) } else { Err(Cause::Dropped) }
         })
     }
 
     fn with_database<T>(
         &self,
-        work: impl FnOnce(&mut Database) -> Result<T, Cause>,
+        mut work: impl FnMut(&mut Database) -> Result<T, Cause>,
     ) -> Result<T, HistoryError> {
-        work(&mut lock(&self.database))
-            .map_err(|cause| HistoryError { path: self.path.clone(), cause })
+        let database = &mut *lock(&self.database);
+        let attempt = || match work(database) {
+            Err(cause) if cause.is_damage() => {
+                // The old connection must go first, or it would delete the new one's files.
+                database.connection = Connection::open_in_memory()?;
+                *database =
+                    Database { connection: start_over(&self.dir, &cause)?, whole_through: 0 };
+                Err(Cause::Dropped)
+            }
+            done => done,
+        };
+        let done = Reserve::of(&self.dir).spend(attempt);
+        done.map_err(|cause| HistoryError { path: self.dir.join(HISTORY[0]), cause })
     }
 }
 
-fn connect(path: &Path) -> Result<Connection, Cause> {
-    let connection = Connection::open(path)?;
+fn start_over(dir: &Path, damage: &Cause) -> Result<Connection, Cause> {
+    tracing::warn!("the history is damaged, and will be fetched from other nodes: {damage}");
+    move_aside(dir, &HISTORY)?;
+    connect(dir)
+}
+
+fn connect(dir: &Path) -> Result<Connection, Cause> {
+    let connection = Connection::open(dir.join(HISTORY[0]))?;
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
     match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
         0 => connection.execute_batch(&format!(

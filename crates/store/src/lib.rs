@@ -5,6 +5,7 @@ pub mod raft;
 mod history;
 mod log;
 mod machine;
+mod reserve;
 mod segments;
 mod snapshot;
 
@@ -14,7 +15,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use history::{History, HistoryError};
 pub use log::LogStore;
 pub use machine::{Machine, Replica};
-use rota_format::file::{AtPath, FileError};
+pub use reserve::{MayBeFull, Reserve};
+use rota_format::file::{AtPath, Fault, FileError, sync_parent};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -30,27 +32,55 @@ impl From<StoreError> for std::io::Error {
     }
 }
 
-const LOG_DIR: &str = "raft-log";
-
-pub fn exists(dir: &Path) -> bool {
-    dir.join(LOG_DIR).exists()
+impl StoreError {
+    /// Whether something that the node had stored is gone, so that it must not vote.
+    pub fn is_loss(&self) -> bool {
+        match self {
+            Self::File(FileError { fault: Fault::Io(error), .. }) => {
+                error.kind() == std::io::ErrorKind::NotFound
+                    || error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error())
+            }
+            Self::File(FileError { fault, .. }) => !matches!(fault, Fault::Version { .. }),
+            Self::History(_) => false,
+        }
+    }
 }
 
-/// Whether a node has ever run on this store.
-pub fn is_used(dir: &Path) -> bool {
-    std::fs::read_dir(dir.join(LOG_DIR)).is_ok_and(|mut files| files.next().is_some())
-}
+pub const LOG_DIR: &str = "raft-log";
+const SNAPSHOT: &str = "snapshot";
+const HISTORY: [&str; 3] = ["history.db", "history.db-wal", "history.db-shm"];
 
-/// Makes a store that exists and is not used.
+/// Makes an empty store in `dir`, unless there is one.
 pub fn create(dir: &Path) -> Result<(), FileError> {
-    let path = dir.join(LOG_DIR);
-    std::fs::create_dir_all(&path).at(&path)
+    Reserve::of(dir).spend(|| segments::create(&dir.join(LOG_DIR)))
 }
 
-/// Opens the store in `dir`, or makes an empty one.
 pub fn open(dir: &Path) -> Result<(LogStore, Machine), StoreError> {
-    let history = History::open(&dir.join("history.db"))?;
-    Ok((LogStore::open(&dir.join(LOG_DIR))?, Machine::open(&dir.join("snapshot"), history)?))
+    let (reserve, snapshot) = (Reserve::of(dir), dir.join(SNAPSHOT));
+    let log = LogStore::open(&dir.join(LOG_DIR), reserve.clone())?;
+    let machine = Machine::open(&snapshot, History::open(dir)?, reserve)?;
+    if log.purged_index() > machine.replica().borrow().index {
+        Err(Fault::Damaged(0)).at(&snapshot)?;
+    }
+    Ok((log, machine))
+}
+
+/// Moves the log and the snapshot out of the way, and the history too unless it is to be kept.
+pub fn set_aside(dir: &Path, keep_history: bool) -> Result<(), FileError> {
+    move_aside(dir, &[LOG_DIR, SNAPSHOT])?;
+    move_aside(dir, if keep_history { &[] } else { &HISTORY })
+}
+
+/// Only the latest of each is kept.
+fn move_aside(dir: &Path, names: &[&str]) -> Result<(), FileError> {
+    for path in names.iter().map(|name| dir.join(name)).filter(|path| path.exists()) {
+        let aside = path.with_added_extension("old");
+        if aside.is_dir() {
+            std::fs::remove_dir_all(&aside).at(&aside)?;
+        }
+        std::fs::rename(&path, aside).and_then(|()| sync_parent(&path)).at(&path)?;
+    }
+    Ok(())
 }
 
 /// A panic ends the process, so nobody lives to see a poisoned lock.

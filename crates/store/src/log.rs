@@ -1,6 +1,6 @@
 //! The Raft log: all of it in memory, where snapshots keep it small, and a thread that flushes it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, RangeBounds};
@@ -10,11 +10,12 @@ use std::sync::{Arc, Mutex, mpsc};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use rota_format::file::{AtPath, FileError};
+use rota_model::NodeId;
 use tokio::sync::oneshot;
 
-use crate::lock;
-use crate::raft::{Entry, LogEntry, LogId, Payload, Types, Vote};
+use crate::raft::{Ballot, Entry, LogEntry, LogId, Members, Payload, Position, Types, Vote};
 use crate::segments::{Marks, Record, Segments};
+use crate::{Reserve, lock};
 
 /// How much one replication message carries, unless its first entry alone is larger.
 const MESSAGE_BYTES: usize = 1 << 20;
@@ -57,6 +58,10 @@ impl Memory {
         true
     }
 
+    fn last(&self) -> Option<Position> {
+        self.entries.back().map(|entry| entry.position).or(self.marks.purged)
+    }
+
     fn offset_of(&self, index: u64) -> usize {
         let first = self.entries.front().map_or(0, |first| first.position.index);
         index.saturating_sub(first).min(self.entries.len() as u64) as usize
@@ -73,13 +78,31 @@ impl Memory {
 }
 
 impl LogStore {
-    pub(crate) fn open(dir: &Path) -> Result<Self, FileError> {
+    pub(crate) fn open(dir: &Path, reserve: Reserve) -> Result<Self, FileError> {
         let mut memory = Memory::default();
-        let segments = Segments::open(dir, |record| memory.replay(record))?;
+        let segments = Segments::open(dir, reserve, |record| memory.replay(record))?;
         let (flusher, flushes) = mpsc::channel();
         let thread = std::thread::Builder::new().name("log".into());
         thread.spawn(move || flush_in_groups(segments, &flushes)).at(dir)?;
         Ok(Self { memory: Arc::new(Mutex::new(memory)), flusher })
+    }
+
+    /// Makes `node` the only member, whatever the log says. For a new cluster, before Raft starts.
+    pub async fn seize(&self, node: NodeId) -> io::Result<()> {
+        let (marks, last) = (self.marks(), lock(&self.memory).last());
+        let term =
+            marks.vote.map(|vote| vote.term).max(last.map(|last| last.term)).unwrap_or(0) + 1;
+        let vote = Some(Ballot { term, node, committed: false });
+        self.write(Record::Marks(Marks { vote, ..marks })).await?;
+        let position =
+            Position { term, leader: node, index: last.map_or(0, |last| last.index + 1) };
+        let nodes = BTreeSet::from([node]);
+        let payload = Payload::Members(Members { voters: vec![nodes.clone()], nodes });
+        self.write(Record::Entry(LogEntry { position, payload })).await
+    }
+
+    pub(crate) fn purged_index(&self) -> Option<u64> {
+        self.marks().purged.map(|purged| purged.index)
     }
 
     /// The records can be read at once. They reach the disk in the order of the calls.
@@ -162,10 +185,10 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let memory = lock(&self.memory);
-        let last = memory.entries.back().map(|entry| entry.position).or(memory.marks.purged);
+
         Ok(LogState {
             last_purged_log_id: memory.marks.purged.map(LogId::from),
-            last_log_id: last.map(LogId::from),
+            last_log_id: memory.last().map(LogId::from),
         })
     }
 
@@ -199,7 +222,11 @@ impl RaftLogStorage<Types> for LogStore {
         self.write(Record::Truncate(last_kept.map_or(0, |last| last.index + 1))).await
     }
 
+    /// Raft sends no heartbeat until this returns, so it does not wait for a slow disk.
     async fn purge(&mut self, through: LogId) -> io::Result<()> {
-        self.write(Record::Marks(Marks { purged: Some(through.into()), ..self.marks() })).await
+        self.submit(
+            vec![Record::Marks(Marks { purged: Some(through.into()), ..self.marks() })],
+            drop,
+        )
     }
 }

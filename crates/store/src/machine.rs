@@ -16,7 +16,7 @@ use tokio::task::spawn_blocking;
 
 use crate::raft::{self, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
 use crate::snapshot::{self, SnapshotFile};
-use crate::{History, StoreError};
+use crate::{History, Reserve, StoreError};
 
 /// A snapshot is due when the log has grown by this much, and by as much as the last snapshot took.
 /// So disk use and restart time follow the ledger's size, and each entry pays a fixed share.
@@ -44,6 +44,7 @@ struct Disk {
     history: Arc<History>,
     file: SnapshotFile,
     snapshot_bytes: AtomicUsize,
+    reserve: Reserve,
 }
 
 pub struct Builder {
@@ -57,12 +58,16 @@ impl Disk {
         // Once the log is purged, no replay can bring back the jobs that finished in it.
         self.history.flush()?;
         self.snapshot_bytes.store(contents.len(), Relaxed);
-        Ok(self.file.save_if_newer(contents)?)
+        Ok(self.reserve.spend(|| self.file.save_if_newer(contents))?)
     }
 }
 
 impl Machine {
-    pub(crate) fn open(path: &Path, history: History) -> Result<Self, StoreError> {
+    pub(crate) fn open(
+        path: &Path,
+        history: History,
+        reserve: Reserve,
+    ) -> Result<Self, StoreError> {
         let contents = file::read_if_present(path)?;
         let (meta, ledger) = match &contents {
             Some(saved) => {
@@ -74,6 +79,7 @@ impl Machine {
             history: Arc::new(history),
             file: SnapshotFile::new(path, meta.last_log_id),
             snapshot_bytes: contents.map_or(0, |saved| saved.len()).into(),
+            reserve,
         };
         let machine = Self {
             ledger,
@@ -168,8 +174,14 @@ impl RaftStateMachine<Types> for Machine {
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         let path = self.disk.file.path.clone();
-        let contents = spawn_blocking(move || file::read_if_present(&path)).await??;
-        contents.map(raft::snapshot_from).transpose()
+        let read = move || file::read_if_present(&path)?.map(raft::snapshot_from).transpose();
+        match spawn_blocking(read).await? {
+            Ok(snapshot) => Ok(snapshot),
+            Err(error) => {
+                tracing::warn!(%error, "replacing a damaged snapshot");
+                self.get_snapshot_builder().await.build_snapshot().await.map(Some)
+            }
+        }
     }
 }
 

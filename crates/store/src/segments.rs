@@ -9,6 +9,7 @@ use rota_format::decode_large;
 use rota_format::file::{self, AtPath, Fault, FileError, Format};
 use serde::{Deserialize, Serialize};
 
+use crate::Reserve;
 use crate::raft::{Ballot, LogEntry, Position};
 
 const FORMAT: Format = Format { magic: *b"rota log", version: 1 };
@@ -41,6 +42,9 @@ pub(crate) struct Segments {
     used_bytes: u64,
     file_bytes: u64,
     marks: Marks,
+    reserve: Reserve,
+    /// A node that starts over must wait for its last writes.
+    _lock: File,
 }
 
 #[derive(Clone, Copy)]
@@ -72,16 +76,34 @@ impl Segment {
     }
 }
 
+/// A log always has a segment, so one without any has been lost.
+pub(crate) fn create(dir: &Path) -> Result<(), FileError> {
+    fs::create_dir_all(dir).and_then(|()| file::sync_parent(dir)).at(dir)?;
+    if numbers(dir)?.is_empty() {
+        Segment::create(dir, 1, Marks::default())?;
+    }
+    Ok(())
+}
+
+fn numbers(dir: &Path) -> Result<Vec<u64>, FileError> {
+    let mut numbers = Vec::new();
+    for name in fs::read_dir(dir).at(dir)? {
+        let name = name.at(dir)?.file_name();
+        numbers.extend(name.to_str().and_then(|n| n.strip_suffix(".log")?.parse::<u64>().ok()));
+    }
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
 impl Segments {
     /// Passes each stored record to `replay`, which returns false if it cannot follow the others.
-    pub fn open(dir: &Path, mut replay: impl FnMut(Record) -> bool) -> Result<Self, FileError> {
-        fs::create_dir_all(dir).and_then(|()| file::sync_parent(dir)).at(dir)?;
-        let mut numbers = Vec::new();
-        for name in fs::read_dir(dir).at(dir)? {
-            let name = name.at(dir)?.file_name();
-            numbers.extend(name.to_str().and_then(|n| n.strip_suffix(".log")?.parse::<u64>().ok()));
-        }
-        numbers.sort_unstable();
+    pub fn open(
+        dir: &Path,
+        reserve: Reserve,
+        mut replay: impl FnMut(Record) -> bool,
+    ) -> Result<Self, FileError> {
+        let lock = File::open(dir).and_then(|lock| lock.lock().map(|()| lock)).at(dir)?;
+        let numbers = numbers(dir)?;
 
         let (mut closed, mut marks, mut used_bytes) = (VecDeque::new(), Marks::default(), 0);
         let first = numbers.first().copied().unwrap_or(1);
@@ -110,12 +132,19 @@ impl Segments {
             used_bytes = blocks.offset() as u64;
             closed.push_back(segment);
         }
-        let (open, used_bytes) = match closed.pop_back() {
-            Some(last) => (last, used_bytes),
-            None => Segment::create(dir, first, marks)?,
-        };
+        let open = closed.pop_back().ok_or(Fault::Damaged(0)).at(dir)?;
         let file = open_for_writing(&open.path(dir), used_bytes)?;
-        Ok(Self { dir: dir.into(), closed, open, file, used_bytes, file_bytes: used_bytes, marks })
+        Ok(Self {
+            dir: dir.into(),
+            closed,
+            open,
+            file,
+            used_bytes,
+            file_bytes: used_bytes,
+            marks,
+            reserve,
+            _lock: lock,
+        })
     }
 
     /// Returns once the records are on the disk.
@@ -127,9 +156,9 @@ impl Segments {
             self.file_bytes = end + GROWTH_BYTES;
             block.resize(block.len() + GROWTH_BYTES as usize, 0);
         }
-        if let Err(error) =
-            self.file.write_all_at(&block, start).and_then(|()| self.file.sync_data())
-        {
+        // Only the write is tried again: after a failed flush, the pages may be gone.
+        let written = self.reserve.spend(|| self.file.write_all_at(&block, start));
+        if let Err(error) = written.and_then(|()| self.file.sync_data()) {
             return Err(error).at(&self.open.path(&self.dir));
         }
         self.used_bytes = end;
@@ -140,7 +169,9 @@ impl Segments {
     /// Starts a new segment if this one is full, and deletes those that are wholly purged.
     pub fn tidy(&mut self) -> Result<(), FileError> {
         if self.used_bytes >= SEGMENT_BYTES {
-            let (next, used_bytes) = Segment::create(&self.dir, self.open.number + 1, self.marks)?;
+            let (next, used_bytes) = self
+                .reserve
+                .spend(|| Segment::create(&self.dir, self.open.number + 1, self.marks))?;
             self.file = open_for_writing(&next.path(&self.dir), used_bytes)?;
             self.closed.push_back(std::mem::replace(&mut self.open, next));
             (self.used_bytes, self.file_bytes) = (used_bytes, used_bytes);

@@ -31,14 +31,19 @@ pub(crate) fn encode(meta: &SnapshotMeta, ledger: &Ledger) -> Vec<u8> {
 }
 
 pub(crate) fn read_meta(contents: &[u8]) -> Result<SnapshotMeta, Fault> {
+    ledger_block(contents)?;
     let Cover { through, members_since, members } = FORMAT.unseal(contents)?;
     let last_membership = StoredMembership::new(members_since.map(Into::into), members.into());
     Ok(SnapshotMeta { last_log_id: through.map(Into::into), last_membership })
 }
 
 pub(crate) fn read_ledger(contents: &[u8]) -> Result<Ledger, Fault> {
+    Ok(decode_large(ledger_block(contents)?)?)
+}
+
+fn ledger_block(contents: &[u8]) -> Result<&[u8], Fault> {
     let mut blocks = FORMAT.blocks(contents)?;
-    Ok(decode_large(blocks.nth(1).ok_or(Fault::Damaged(blocks.offset()))?)?)
+    blocks.nth(1).ok_or(Fault::Damaged(blocks.offset()))
 }
 
 pub(crate) struct SnapshotFile {

@@ -17,6 +17,7 @@ struct Builder(Lab);
 impl StoreBuilder<Types, LogStore, Machine, TempDir> for Builder {
     async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
         let dir = tempfile::tempdir().expect("a temporary folder");
+        rota_store::create(dir.path()).expect("a folder");
         let (log, machine) = rota_store::open(dir.path()).expect("an empty store");
         Ok((dir, log, machine))
     }

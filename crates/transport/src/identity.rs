@@ -64,6 +64,18 @@ pub struct Credentials {
     pub authority_certificate: Blob,
 }
 
+impl Credentials {
+    pub fn of_founder(authority: &Authority, key: NodeKey) -> Result<Self, KeyError> {
+        let certificate = authority.certify(&key.public)?;
+        Ok(Self { key, certificate, authority_certificate: authority.own_certificate()? })
+    }
+
+    /// What a cluster is known by.
+    pub fn authority(&self) -> Digest {
+        sha256(&self.authority_certificate)
+    }
+}
+
 /// The cluster's certificate authority.
 ///
 /// Certificates do not expire: a box with a wrong clock must still connect, and it is leaving the

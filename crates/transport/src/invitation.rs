@@ -18,6 +18,8 @@ pub struct Invitation {
     /// The hash of the authority's certificate.
     pub authority: Digest,
     pub secret: Blob,
+    /// The authorities of the clusters that this one was recovered from, whose nodes may move over.
+    pub predecessors: Vec<Digest>,
 }
 
 /// Never quotes the text, which may be most of a secret.
@@ -60,6 +62,7 @@ mod tests {
             addresses: vec!["127.0.0.1:7682".parse().unwrap()],
             authority: sha256(b"authority"),
             secret: vec![7; 16].into(),
+            predecessors: Vec::new(),
         };
         let text = invitation.to_string();
         let wrapped = format!(" {}\r\n{}\n", &text[..30], text[30..].to_uppercase());

@@ -1,13 +1,17 @@
 //! How nodes reach one another: QUIC with mutual TLS, on one UDP port.
 
+mod beacon;
+mod dial;
 mod identity;
 mod invitation;
 mod network;
 mod tls;
 
+pub use beacon::{Beacons, DISCOVERY_PORT};
+pub use dial::{bind, knock};
 pub use identity::{Authority, Credentials, KeyError, NodeKey, key_digest, sha256};
 pub use invitation::{Invitation, InvitationError};
-pub use network::{Caller, Calls, Network, bind, knock};
+pub use network::{Caller, Calls, Expulsion, Network};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NetError {
@@ -17,8 +21,12 @@ pub enum NetError {
     Stranger,
     #[error("the node there belongs to another cluster")]
     OtherCluster,
-    #[error("the node there speaks another version of the protocol")]
-    OtherVersion,
+    #[error(
+        "the node there runs rota {0}, which cannot work with this rota {ours}; upgrade the older \
+         one, a version at a time",
+        ours = rota_model::Release::default().name
+    )]
+    OtherVersion(String),
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]

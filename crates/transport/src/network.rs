@@ -1,29 +1,29 @@
 use std::collections::BTreeMap;
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use quinn::{Connection, ConnectionError, Endpoint, TransportErrorCode};
-use rota_format::Link;
-use rota_model::{Digest, NodeId, Roster};
-use rustls::AlertDescription;
-use rustls::pki_types::CertificateDer;
+use quinn::{Connection, ConnectionError, Endpoint};
+use rota_format::{Link, decode, encode};
+use rota_model::{Life, NodeId, Roster};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::identity::{NODE_NAME, certified_key};
-use crate::{Credentials, Invitation, NetError, sha256, tls};
+use crate::dial::{
+    DIAL_TIMEOUT, dial, first_to_answer, open_link, peer_key, pick_up, refusal_from,
+};
+use crate::{Credentials, NetError, tls};
 
-const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
-const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 /// A caller without a certificate gets one small request, and this long for it.
 const APPLICANT_TIME: Duration = Duration::from_secs(30);
 const APPLICANT_BYTES: usize = 16 << 10;
 const MOST_CONNECTIONS: usize = 2048;
-const NOT_A_MEMBER: u32 = 1;
+/// How long a node's earlier life has to show that it is not over.
+const TWIN_TIMEOUT: Duration = Duration::from_millis(300);
+const WARNING_PERIOD: Duration = Duration::from_secs(600);
+/// The code that a connection is closed with when the reason is a `Rebuff`.
+const REBUFF: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
@@ -32,61 +32,69 @@ pub enum Caller {
     Applicant,
 }
 
+/// Why a node must never speak under its id again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Expulsion {
+    Removed,
+    Copied,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Rebuff {
+    NotListed { roster_version: u64 },
+    Copied,
+}
+
 /// The streams that others open.
 pub type Calls = mpsc::Receiver<(Caller, Link)>;
 
 /// One connection to each peer, whichever side dialed it, and a stream for each request.
 pub struct Network {
+    id: NodeId,
+    life: Life,
     endpoint: Endpoint,
     roster: watch::Sender<Arc<Roster>>,
+    expulsion: watch::Sender<Option<Expulsion>>,
     peers: Mutex<BTreeMap<NodeId, Peer>>,
     calls: mpsc::Sender<(Caller, Link)>,
+    warned_at: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
 struct Peer {
     /// Kept after it closes, for the address that the peer last spoke from.
-    connection: Option<Connection>,
+    connection: Option<(Connection, Life)>,
     dialing: Arc<tokio::sync::Mutex<()>>,
 }
 
-pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
-    let socket = socket2::Socket::from(UdpSocket::bind(address)?);
-    // The kernel grants what its own limit allows.
-    socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-    socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
-    Ok(socket.into())
-}
-
-/// Calls a member of the cluster that an invitation is for, from outside it.
-pub async fn knock(invitation: &Invitation) -> Result<Link, NetError> {
-    let config = tls::client(invitation.authority, None)?;
-    let attempts = invitation.addresses.iter().map(async |&address| {
-        let local: SocketAddr = match address {
-            SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),
-            SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
-        };
-        let mut endpoint = Endpoint::client(local)?;
-        endpoint.set_default_client_config(config.clone());
-        dial(&endpoint, address).await
-    });
-    open_link(&first_to_answer(attempts.collect()).await?, 0).await
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Network {
     pub fn start(
         socket: UdpSocket,
+        (id, life): (NodeId, Life),
         credentials: &Credentials,
         roster: Roster,
     ) -> Result<(Arc<Self>, Calls), NetError> {
-        let (config, server) = (tls::endpoint(credentials), tls::server(credentials)?);
+        let (config, server) =
+            (tls::endpoint(credentials), tls::server(credentials, tls::PROTOCOL)?);
         let mut endpoint =
             Endpoint::new(config, Some(server), socket, Arc::new(quinn::TokioRuntime))?;
-        let authority = sha256(&credentials.authority_certificate);
-        endpoint.set_default_client_config(tls::client(authority, Some(credentials))?);
+        endpoint
+            .set_default_client_config(tls::client(credentials.authority(), Some(credentials))?);
         let (calls, incoming) = mpsc::channel(256);
-        let roster = watch::Sender::new(Arc::new(roster));
-        let network = Arc::new(Self { endpoint, roster, peers: Mutex::default(), calls });
+        let network = Arc::new(Self {
+            id,
+            life,
+            endpoint,
+            roster: watch::Sender::new(Arc::new(roster)),
+            expulsion: watch::Sender::default(),
+            peers: Mutex::default(),
+            calls,
+            warned_at: Mutex::default(),
+        });
         tokio::spawn(network.clone().accept());
         Ok((network, incoming))
     }
@@ -97,6 +105,9 @@ impl Network {
 
     /// Keeps the newer of this roster and the current one.
     pub fn offer_roster(&self, offered: Roster) {
+        if !offered.nodes.contains_key(&self.id) {
+            return self.heed(&Rebuff::NotListed { roster_version: offered.version });
+        }
         self.roster.send_if_modified(|current| {
             let is_newer = offered.version > current.version;
             if is_newer {
@@ -106,9 +117,15 @@ impl Network {
         });
     }
 
-    /// Whether the last connection to `node` is still thought to be alive.
-    pub fn is_connected(&self, node: NodeId) -> bool {
-        self.live_connection(node).is_some()
+    pub fn expulsion(&self) -> watch::Receiver<Option<Expulsion>> {
+        self.expulsion.subscribe()
+    }
+
+    /// The peers whose last connections are still thought to be alive, and where they are.
+    pub fn connected(&self) -> BTreeMap<NodeId, SocketAddr> {
+        let nodes: Vec<NodeId> = lock(&self.peers).keys().copied().collect();
+        let address = |node| Some((node, self.live_connection(node)?.remote_address()));
+        nodes.into_iter().filter_map(address).collect()
     }
 
     /// Streams with a higher priority are sent first.
@@ -122,33 +139,43 @@ impl Network {
         open_link(&connection, priority).await
     }
 
+    /// Connects to whichever member is at `address`.
+    pub async fn meet(self: &Arc<Self>, address: SocketAddr) -> Result<(), NetError> {
+        self.greet(dial(&self.endpoint, address).await?).await.map(drop)
+    }
+
+    /// Returns only on proof that no process has the port that `node` last spoke from.
+    pub async fn proof_of_death(&self, node: NodeId) {
+        match self.last_connection(node) {
+            Some((connection, _)) => refusal_from(connection.remote_address()).await,
+            None => std::future::pending().await,
+        }
+    }
+
     /// Tells the peers, so that they need not wait out a timeout.
     pub async fn close(&self) {
         self.endpoint.close(0u32.into(), b"");
         let _ = timeout(Duration::from_millis(200), self.endpoint.wait_idle()).await;
     }
 
-    fn peers(&self) -> MutexGuard<'_, BTreeMap<NodeId, Peer>> {
-        self.peers.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn last_connection(&self, node: NodeId) -> Option<Connection> {
-        self.peers().get(&node)?.connection.clone()
+    fn last_connection(&self, node: NodeId) -> Option<(Connection, Life)> {
+        lock(&self.peers).get(&node)?.connection.clone()
     }
 
     fn live_connection(&self, node: NodeId) -> Option<Connection> {
-        self.last_connection(node).filter(|connection| connection.close_reason().is_none())
+        let (connection, _) = self.last_connection(node)?;
+        connection.close_reason().is_none().then_some(connection)
     }
 
     async fn connect(self: &Arc<Self>, node: NodeId) -> Result<Connection, NetError> {
-        let dialing = self.peers().entry(node).or_default().dialing.clone();
+        let dialing = lock(&self.peers).entry(node).or_default().dialing.clone();
         let _one_at_a_time = dialing.lock().await;
         if let Some(connection) = self.live_connection(node) {
             return Ok(connection);
         }
         let contact = self.roster.borrow().nodes.get(&node).cloned().ok_or(NetError::Stranger)?;
         let mut addresses = contact.addresses;
-        let last_seen = self.last_connection(node).map(|last| last.remote_address());
+        let last_seen = self.last_connection(node).map(|(last, _)| last.remote_address());
         addresses.extend(last_seen.filter(|address| !addresses.contains(address)));
         let attempts = addresses.into_iter().map(async |address| {
             let connection = dial(&self.endpoint, address).await?;
@@ -156,9 +183,12 @@ impl Network {
             let is_wanted = peer_key(&connection) == Some(contact.key);
             is_wanted.then_some(connection).ok_or(NetError::Silent)
         });
-        let connection = first_to_answer(attempts.collect()).await?;
-        self.adopt(node, connection.clone());
-        Ok(connection)
+        let connection = first_to_answer(attempts.collect()).await.inspect_err(|error| {
+            if matches!(error, NetError::OtherVersion(_) | NetError::OtherCluster) {
+                self.warn(format_args!("cannot talk to {}: {error}", contact.name));
+            }
+        });
+        self.greet(connection?).await
     }
 
     async fn accept(self: Arc<Self>) {
@@ -167,17 +197,19 @@ impl Network {
                 incoming.refuse();
                 continue;
             }
-            let network = self.clone();
+            let (network, address) = (self.clone(), incoming.remote_address());
             tokio::spawn(async move {
-                let Ok(connection) = incoming.await else { return };
-                let Some(key) = peer_key(&connection) else {
-                    return network.hear_applicant(connection).await;
-                };
-                // A certificate is not enough: a former member still has the authority's key.
-                let roster = network.roster.borrow().clone();
-                match roster.nodes.iter().find(|(_, contact)| contact.key == key) {
-                    Some((node, _)) => network.adopt(*node, connection),
-                    None => connection.close(NOT_A_MEMBER.into(), b""),
+                match pick_up(incoming).await {
+                    Ok(connection) if peer_key(&connection).is_some() => {
+                        drop(network.greet(connection).await)
+                    }
+                    Ok(connection) => network.hear_applicant(connection).await,
+                    Err(NetError::OtherCluster) => network.warn(format_args!(
+                        "a node of another cluster calls from {address}. If this box should be \
+                         in that cluster, stop this node, remove its folder, and start it with \
+                         --join and an invitation from there"
+                    )),
+                    Err(_) => {}
                 }
             });
         }
@@ -199,66 +231,106 @@ impl Network {
         connection.close(0u32.into(), b"");
     }
 
+    /// Each side says which life it is in, and adopts the connection if it accepts the other's.
+    async fn greet(self: &Arc<Self>, connection: Connection) -> Result<Connection, NetError> {
+        let rebuff = |rebuff: Rebuff| {
+            connection.close(REBUFF.into(), &encode(&rebuff));
+            NetError::Stranger
+        };
+        // A certificate is not enough: a former member still has the authority's key.
+        let (roster, key) = (self.roster.borrow().clone(), peer_key(&connection));
+        let listed = roster.nodes.iter().find(|(_, contact)| Some(contact.key) == key);
+        let (&node, contact) =
+            listed.ok_or_else(|| rebuff(Rebuff::NotListed { roster_version: roster.version }))?;
+        if node == self.id {
+            return Err(NetError::Stranger);
+        }
+        let exchange = async {
+            let (sink, source) = match connection.side().is_client() {
+                true => connection.open_bi().await?,
+                false => connection.accept_bi().await?,
+            };
+            let mut link = Link::new(source, sink);
+            link.tx.send(&self.life).await?;
+            link.rx.recv::<Life>().await
+        };
+        let life = timeout(DIAL_TIMEOUT, exchange).await.map_err(|_| NetError::Silent)?;
+        let life = life.inspect_err(|_| self.heed_close(&connection))?;
+        if !life.continues(contact.life) || self.has_twin(node, life).await {
+            return Err(rebuff(Rebuff::Copied));
+        }
+        self.adopt(node, life, connection.clone());
+        Ok(connection)
+    }
+
+    /// Whether another life of this node still answers.
+    async fn has_twin(&self, node: NodeId, life: Life) -> bool {
+        let Some((connection, _)) = self.last_connection(node).filter(|(_, last)| *last != life)
+        else {
+            return false;
+        };
+        let ping = async {
+            let (mut sink, _source) = connection.open_bi().await.ok()?;
+            sink.finish().ok()?;
+            sink.stopped().await.ok()
+        };
+        matches!(timeout(TWIN_TIMEOUT, ping).await, Ok(Some(_)))
+    }
+
     /// The newest connection is the one to use: after a restart, the older one is dead.
-    fn adopt(self: &Arc<Self>, node: NodeId, connection: Connection) {
-        self.peers().entry(node).or_default().connection = Some(connection.clone());
-        let (calls, mut roster) = (self.calls.clone(), self.roster());
+    fn adopt(self: &Arc<Self>, node: NodeId, life: Life, connection: Connection) {
+        lock(&self.peers).entry(node).or_default().connection = Some((connection.clone(), life));
+        let (network, mut roster) = (self.clone(), self.roster());
         tokio::spawn(async move {
             let serve = async {
                 while let Ok((sink, source)) = connection.accept_bi().await
-                    && calls.send((Caller::Member(node), Link::new(source, sink))).await.is_ok()
-                {
-                }
+                    && network
+                        .calls
+                        .send((Caller::Member(node), Link::new(source, sink)))
+                        .await
+                        .is_ok()
+                {}
             };
             tokio::select! {
-                () = serve => {}
-                _ = roster.wait_for(|roster| !roster.nodes.contains_key(&node)) => {
-                    connection.close(NOT_A_MEMBER.into(), b"");
+                () = serve => network.heed_close(&connection),
+                Ok(roster) = roster.wait_for(|roster| !roster.nodes.contains_key(&node)) => {
+                    let rebuff = Rebuff::NotListed { roster_version: roster.version };
+                    connection.close(REBUFF.into(), &encode(&rebuff));
                 }
             }
         });
     }
-}
 
-fn peer_key(connection: &Connection) -> Option<Digest> {
-    let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
-    certified_key(chain.first()?)
-}
-
-async fn open_link(connection: &Connection, priority: i32) -> Result<Link, NetError> {
-    let (sink, source) = connection.open_bi().await.map_err(io::Error::from)?;
-    sink.set_priority(priority).map_err(io::Error::from)?;
-    Ok(Link::new(source, sink))
-}
-
-async fn dial(endpoint: &Endpoint, address: SocketAddr) -> Result<Connection, NetError> {
-    let connecting = endpoint.connect(address, NODE_NAME).map_err(io::Error::other)?;
-    let alert = |alert: AlertDescription| TransportErrorCode::crypto(alert.into());
-    match timeout(DIAL_TIMEOUT, connecting).await.map_err(|_| NetError::Silent)? {
-        Ok(connection) => Ok(connection),
-        Err(ConnectionError::TransportError(e)) if e.code == alert(AlertDescription::UnknownCA) => {
-            Err(NetError::OtherCluster)
-        }
-        Err(ConnectionError::ConnectionClosed(close))
-            if close.error_code == alert(AlertDescription::NoApplicationProtocol) =>
+    fn heed_close(&self, connection: &Connection) {
+        if let Some(ConnectionError::ApplicationClosed(close)) = connection.close_reason()
+            && close.error_code == REBUFF.into()
+            && let Ok(rebuff) = decode(&close.reason)
         {
-            Err(NetError::OtherVersion)
+            self.heed(&rebuff);
         }
-        Err(other) => Err(io::Error::from(other).into()),
     }
-}
 
-/// If all fail, any answer says more than silence does.
-async fn first_to_answer(
-    mut attempts: FuturesUnordered<impl Future<Output = Result<Connection, NetError>>>,
-) -> Result<Connection, NetError> {
-    let mut failure = NetError::Silent;
-    while let Some(attempt) = attempts.next().await {
-        match attempt {
-            Ok(connection) => return Ok(connection),
-            Err(NetError::Silent) => {}
-            Err(error) => failure = error,
+    /// A peer with an older roster has only not heard of this node yet.
+    fn heed(&self, rebuff: &Rebuff) {
+        let roster = self.roster.borrow().clone();
+        let expulsion = match *rebuff {
+            Rebuff::Copied => Expulsion::Copied,
+            Rebuff::NotListed { roster_version }
+                if roster_version > roster.version && roster.nodes.contains_key(&self.id) =>
+            {
+                Expulsion::Removed
+            }
+            Rebuff::NotListed { .. } => return,
+        };
+        self.expulsion.send_replace(Some(expulsion));
+    }
+
+    /// For trouble that comes up again at every call.
+    fn warn(&self, text: std::fmt::Arguments<'_>) {
+        let mut warned_at = lock(&self.warned_at);
+        if warned_at.is_none_or(|at| at.elapsed() > WARNING_PERIOD) {
+            *warned_at = Some(Instant::now());
+            tracing::warn!("{text}");
         }
     }
-    Err(failure)
 }

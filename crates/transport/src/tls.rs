@@ -17,7 +17,9 @@ use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureSc
 use crate::{Credentials, NetError, sha256};
 
 /// The version of everything that nodes say to each other.
-const PROTOCOL: &[u8] = b"rota/1";
+pub(crate) const PROTOCOL: &[u8] = b"rota/1";
+/// Every version offers this last. A server that must take it closes with its version's name.
+pub(crate) const NO_PROTOCOL: &[u8] = b"rota/none";
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
 fn provider() -> Arc<CryptoProvider> {
@@ -63,7 +65,10 @@ pub(crate) fn endpoint(credentials: &Credentials) -> quinn::EndpointConfig {
 }
 
 /// A caller without a certificate gets in too, but may only ask to join.
-pub(crate) fn server(credentials: &Credentials) -> Result<quinn::ServerConfig, NetError> {
+pub(crate) fn server(
+    credentials: &Credentials,
+    protocol: &[u8],
+) -> Result<quinn::ServerConfig, NetError> {
     let roots = roots(&CertificateDer::from(&credentials.authority_certificate[..]))?;
     let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider());
     let (chain, key) = chain(credentials);
@@ -73,7 +78,7 @@ pub(crate) fn server(credentials: &Credentials) -> Result<quinn::ServerConfig, N
             verifier.allow_unauthenticated().build().map_err(io::Error::other)?,
         )
         .with_single_cert(chain, key)?;
-    tls.alpn_protocols = vec![PROTOCOL.into()];
+    tls.alpn_protocols = vec![protocol.into(), NO_PROTOCOL.into()];
     let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
     config.transport_config(transport());
@@ -92,7 +97,7 @@ pub(crate) fn client(
         Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
         None => builder.with_no_client_auth(),
     };
-    tls.alpn_protocols = vec![PROTOCOL.into()];
+    tls.alpn_protocols = vec![PROTOCOL.into(), NO_PROTOCOL.into()];
     // All nodes have one name, so a ticket would be offered to the wrong ones.
     tls.resumption = Resumption::disabled();
     let crypto = QuicClientConfig::try_from(tls).map_err(io::Error::other)?;

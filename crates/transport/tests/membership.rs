@@ -4,10 +4,10 @@
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
-use rota_model::{Contact, NodeId, Roster};
+use rota_model::{Contact, Life, NodeId, Roster};
 use rota_transport::{
-    Authority, Caller, Credentials, Invitation, NetError, Network, NodeKey, bind, key_digest,
-    knock, sha256,
+    Authority, Caller, Credentials, Expulsion, Invitation, NetError, Network, NodeKey, bind,
+    key_digest, knock, sha256,
 };
 
 struct Box {
@@ -29,16 +29,21 @@ impl Box {
     }
 
     /// Answers each call with who it takes the caller for.
-    fn start(self, roster: &Roster) -> Arc<Network> {
+    fn start(self, id: u64, life: Life, roster: &Roster) -> Arc<Network> {
         let (network, mut calls) =
-            Network::start(self.socket, &self.credentials, roster.clone()).unwrap();
+            Network::start(self.socket, (NodeId(id), life), &self.credentials, roster.clone())
+                .unwrap();
         tokio::spawn(async move {
             while let Some((caller, mut link)) = calls.recv().await {
-                link.tx.send(&format!("{caller:?}")).await.unwrap();
+                let _ = link.tx.send(&format!("{caller:?}")).await;
             }
         });
         network
     }
+}
+
+fn life(number: u64) -> Life {
+    Life { number, nonce: number }
 }
 
 fn roster(version: u64, boxes: &[&Box]) -> Roster {
@@ -46,6 +51,7 @@ fn roster(version: u64, boxes: &[&Box]) -> Roster {
         name: String::new(),
         key: key_digest(&one.credentials.key.public),
         addresses: vec![one.address()],
+        life: life(1),
     });
     Roster { version, nodes: (1..).map(NodeId).zip(contacts).collect() }
 }
@@ -67,9 +73,10 @@ async fn only_a_key_in_the_roster_speaks_as_a_member() {
         addresses: vec![first.address()],
         authority: sha256(&first.credentials.authority_certificate),
         secret: Vec::new().into(),
+        predecessors: Vec::new(),
     };
-    let [first, second, former, forger] =
-        [first, second, former, forger].map(|b| b.start(&members));
+    let [first, second, former, forger] = [(first, 1), (second, 2), (former, 4), (forger, 3)]
+        .map(|(b, id)| b.start(id, life(1), &members));
 
     let member = format!("{:?}", Caller::Member(NodeId(2)));
     assert_eq!(ask(second.open(NodeId(1), 0).await).await.unwrap(), member);
@@ -83,4 +90,37 @@ async fn only_a_key_in_the_roster_speaks_as_a_member() {
 
     first.offer_roster(only_first);
     assert!(ask(second.open(NodeId(1), 0).await).await.is_err());
+    assert_eq!(expulsion(&second).await, Expulsion::Removed);
+    assert_eq!(*former.expulsion().borrow(), None);
+}
+
+async fn expulsion(network: &Network) -> Expulsion {
+    network.expulsion().wait_for(Option::is_some).await.unwrap().unwrap()
+}
+
+#[tokio::test]
+async fn a_copy_of_a_disk_speaks_neither_beside_nor_after_its_original() {
+    let authority = Authority::generate().unwrap();
+    let [peer, original] = [(); 2].map(|()| Box::certified_by(&authority, &authority));
+    let members = roster(1, &[&peer, &original]);
+    let credentials = original.credentials.clone();
+    let copy = |life| {
+        let socket = bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        Box { credentials: credentials.clone(), socket }.start(2, life, &members)
+    };
+    let _peer = peer.start(1, life(1), &members);
+
+    let outdated = copy(Life { nonce: 7, ..life(1) });
+    assert!(ask(outdated.open(NodeId(1), 0).await).await.is_err());
+    assert_eq!(expulsion(&outdated).await, Expulsion::Copied);
+
+    let original = original.start(2, life(1), &members);
+    ask(original.open(NodeId(1), 0).await).await.unwrap();
+    let twin = copy(life(2));
+    assert!(ask(twin.open(NodeId(1), 0).await).await.is_err());
+    assert_eq!(expulsion(&twin).await, Expulsion::Copied);
+    assert_eq!(*original.expulsion().borrow(), None);
+
+    original.close().await;
+    ask(copy(life(2)).open(NodeId(1), 0).await).await.unwrap();
 }

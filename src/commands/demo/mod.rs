@@ -17,7 +17,7 @@ use self::lab::{Lab, NODES, Place};
 use super::submit::submission;
 use crate::cli::Needs;
 use crate::error::{Error, Result};
-use crate::show::line;
+use crate::show::{self, line};
 
 const SEATS: u32 = 2;
 const LOG: &str = "jobs.log";
@@ -73,9 +73,14 @@ fn show(place: &Place, lab: &Mutex<Lab>) -> Result<()> {
     }
     let leader = until("three voters", || {
         let status = place.client(NODES[0]).ok()?.status().ok()?.value;
-        status
-            .leader
-            .filter(|_| status.nodes.iter().filter(|node| node.up && node.voter).count() == 3)
+        status.leader.filter(|_| {
+            status
+                .nodes
+                .iter()
+                .filter(|node| show::status::state(node) == "up" && node.voter)
+                .count()
+                == 3
+        })
     })?;
     let policy = Policy::try_from(format!("[licenses.matlab]\ntotal = {SEATS}\n"));
     place.client(&leader)?.set_policy(policy.map_err(|error| Error::Demo(error.to_string()))?)?;

@@ -1,6 +1,7 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rota_model::{GrantId, JobState, NodeId, Progress, Refusal, TaskResult, TaskSet};
+use rota_model::{Exit, GrantId, JobId, JobState, NodeId, Progress, Refusal, TaskResult, TaskSet};
 
 use super::ensure_current;
 use crate::{Ending, Grant, Job, Ledger, Placement};
@@ -31,6 +32,8 @@ impl Ledger {
             attempt: job.past_attempts(first).0.saturating_add(1),
             charge,
             granted_at: now,
+            born: self.age(),
+            evicted: false,
             lease: leased.then_some(self.policy().node_lease),
         };
         self.state.counters.grants += 1;
@@ -58,6 +61,7 @@ impl Ledger {
         ensure_current(grant.node == node)?;
         ensure_current(progress.results.keys().all(|result| result.state.is_final()))?;
 
+        grant.evicted |= progress.evicted;
         self.change_job(grant.job, |job| {
             settle(job, &mut grant, progress);
             if progress.ended {
@@ -67,17 +71,41 @@ impl Ledger {
         if progress.ended {
             self.index.remove_grant(id, &grant, &spec.demand);
             self.state.grants.remove(&id);
+            progress.refusal.as_ref().inspect(|refusal| self.shun(grant.job, node, refusal));
         } else {
             self.state.grants.insert(id, Arc::new(grant));
         }
         Ok(())
     }
 
+    /// A box without the job's folder or user must not fail the whole queue, so a job fails of
+    /// that only when no other box is left to try.
+    fn shun(&mut self, id: JobId, node: NodeId, refusal: &str) {
+        self.change_shunned(id, |shunned| _ = shunned.insert(node));
+        let Some(job) = self.state.jobs.get(&id) else { return };
+        let has_hope = self.boxes_for(job).next().is_some();
+        self.change_job(id, |job| {
+            job.refusal = Some(refusal.into());
+            if !has_hope {
+                let (result, tasks) =
+                    (TaskResult::of(Exit::CANNOT_START), job.queued.take(&job.ready()));
+                job.end(&tasks, Ending { result, node: Some(node), attempts: 1 });
+                job.error.get_or_insert_with(|| refusal.into());
+            }
+        });
+    }
+
+    pub(super) fn pardon(&mut self) {
+        let queues = self.queues().filter(|(shape, _)| !shape.shunned.is_empty());
+        let jobs: Vec<JobId> = queues.flat_map(|(_, jobs)| jobs).copied().collect();
+        jobs.into_iter().for_each(|job| self.change_shunned(job, BTreeSet::clear));
+    }
+
     pub(super) fn extend_leases(&mut self) {
         for (id, grant) in self.state.grants.clone() {
             // The wait for a suspect's lease has begun, and the node cannot use a longer one.
             let trusted = self.member(grant.node).is_some_and(|node| node.suspicion.is_none());
-            let lease = grant.lease_earned(self.policy().node_lease, self.now());
+            let lease = grant.lease_earned(self.policy().node_lease, self.age());
             if trusted && lease.is_some() {
                 self.state.grants.insert(id, Arc::new(Grant { lease, ..Grant::clone(&grant) }));
             }
@@ -85,10 +113,11 @@ impl Ledger {
     }
 
     pub(super) fn expire(&mut self, id: GrantId, suspicion: u64) -> Result<(), Refusal> {
-        let grant = self.grant(id).filter(|grant| grant.lease.is_some());
-        let node = grant.ok_or(Refusal::Outdated)?.node;
-        ensure_current(self.member(node).is_some_and(|node| node.suspicion == Some(suspicion)))?;
-        self.report(node, id, &Progress { ended: true, ..Progress::default() })
+        let grant = self.grant(id).ok_or(Refusal::Outdated)?;
+        let member = self.member(grant.node).ok_or(Refusal::Outdated)?;
+        ensure_current(member.suspicion == Some(suspicion))?;
+        ensure_current(member.patience_with(grant, self.policy()).is_some())?;
+        self.report(grant.node, id, &Progress::unknown())
     }
 }
 
@@ -122,7 +151,11 @@ fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress) {
     let result = TaskResult::without_exit(JobState::Cancelled);
     job.end(&grant.tasks.take(&grant.cancelled), Ending { result, node, attempts });
     for task in grant.tasks.iter() {
-        job.interrupt(task, grant.node, !progress.evicted);
+        job.interrupt(task, grant.node, !grant.evicted);
+    }
+    if job.most_past_attempts() == 0 && job.grants.len() == 1 {
+        // Nothing has run after all.
+        job.started_at = None;
     }
     job.run_time = job.run_time.saturating_add(progress.run_time);
     job.pace = progress.run_time.checked_div(known.len()).or(job.pace);

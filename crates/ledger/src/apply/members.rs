@@ -1,9 +1,11 @@
 use std::sync::Arc;
 
-use rota_model::{Digest, Host, NodeId, Refusal, Trust, check_node_name};
+use rota_model::{
+    Digest, GrantId, Host, NodeId, Progress, Refusal, Service, Trust, check_node_name,
+};
 
 use super::ensure_current;
-use crate::{Charter, Ledger, Member};
+use crate::{Charter, Ledger, Member, Newcomer};
 
 impl Ledger {
     /// The founder's id, which it must know before there is a ledger to give it one.
@@ -12,54 +14,107 @@ impl Ledger {
     pub(super) fn found(
         &mut self,
         charter: &Charter,
-        key: Digest,
-        host: &Host,
+        node: NodeId,
+        newcomer: &Newcomer,
     ) -> Result<(), Refusal> {
-        ensure_current(self.state.charter.is_none())?;
-        self.state.charter = Some(charter.clone());
-        self.add_member(key, host);
+        ensure_current(self.charter() != Some(charter))?;
+        if self.state.charter.replace(charter.clone()).is_some() {
+            self.recover(node);
+        }
+        self.state.counters.nodes = self.state.counters.nodes.max(node.0);
+        self.add_member(node, newcomer, Service::Open);
         Ok(())
     }
 
     pub(super) fn admit(
         &mut self,
-        invitation: &Digest,
+        secret: &Digest,
         trust: &Trust,
-        key: Digest,
-        host: &Host,
+        newcomer: &Newcomer,
+        in_place_of: Option<NodeId>,
     ) -> Result<NodeId, Refusal> {
-        let charter = self.charter().filter(|_| self.is_invited(invitation, self.now()));
+        if let Some((id, _)) = self.members().find(|(_, member)| member.key == newcomer.key) {
+            return Ok(id);
+        }
+        let old = in_place_of.map(|id| self.named_members().find(|(other, _)| *other == id));
+        let old = old.map(|old| old.ok_or(Refusal::Outdated)).transpose()?;
+        let is_heir = old.is_some_and(|(_, old)| old.pass == *secret);
+        let charter = self.charter().filter(|_| is_heir || self.is_invited(secret, self.now()));
         let charter = charter.ok_or(Refusal::BadInvitation)?;
         if *trust != charter.trust {
             return Err(Refusal::WrongTrust(charter.trust.clone()));
         }
-        if let Some((id, _)) = self.members().find(|(_, member)| member.key == key) {
-            return Ok(id);
-        }
-        check_node_name(&host.name)?;
-        match self.member_named(&host.name) {
-            Some((_, member)) if member.announced => {
-                return Err(Refusal::NameTaken(host.name.clone()));
-            }
-            // A box that died while it was joining must not hold its own name against itself.
-            Some((stillborn, _)) => drop(self.state.members.remove(&stillborn)),
+        self.check_host(in_place_of, &newcomer.host)?;
+
+        let old = old.map(|(id, old)| (id, old.clone()));
+        self.state.counters.nodes += 1;
+        let id = NodeId(self.state.counters.nodes);
+        let service = old.as_ref().map(|(_, old)| old.service.clone());
+        let is_kept = |service: &Service| is_heir || matches!(service, Service::Drained { .. });
+        self.add_member(id, newcomer, service.filter(is_kept).unwrap_or(Service::Open));
+        match old {
+            Some((old, _)) if is_heir => self.bequeath(old, id),
+            Some((old, member)) => self.supersede(old, &member.host, &newcomer.host)?,
             None => {}
         }
-        Ok(self.add_member(key, host))
+        Ok(id)
+    }
+
+    /// The heir has the same folder, so it finds the keepers.
+    fn bequeath(&mut self, old: NodeId, heir: NodeId) {
+        for id in self.grant_ids_on(old) {
+            let Some(grant) = self.state.grants.get_mut(&id).map(Arc::make_mut) else { continue };
+            grant.node = heir;
+            let job = grant.job;
+            self.change_job(job, |job| {
+                job.last_grant.iter_mut().filter(|(last, _)| *last == id).for_each(|l| l.1 = heir);
+            });
+        }
+        if let Some(load) = self.index.loads.remove(&old) {
+            self.index.loads.insert(heir, load);
+        }
+        self.remove_member(old);
+    }
+
+    /// The old node's jobs may be running still, unless this is the same box after a reboot.
+    fn supersede(&mut self, id: NodeId, old: &Host, new: &Host) -> Result<(), Refusal> {
+        if old.addresses == new.addresses && old.boot != new.boot {
+            for grant in self.grant_ids_on(id) {
+                self.report(id, grant, &Progress::unknown())?;
+            }
+        }
+        self.member_mut(id)?.service = Service::Replaced;
+        self.suspect(id)
     }
 
     pub(super) fn announce(&mut self, node: NodeId, host: &Host) -> Result<(), Refusal> {
+        let member = self.member(node).filter(|member| member.service != Service::Replaced);
+        // An earlier daemon's word may arrive late.
+        ensure_current(member.is_some_and(|member| host.life.continues(member.host.life)))?;
+        self.check_host(Some(node), host)?;
+        let member = self.member_mut(node)?;
+        let has_changed = std::mem::replace(&mut member.host, host.clone()) != *host;
+        (member.announced, member.suspicion) = (true, None);
+        self.state.counters.rosters += u64::from(has_changed);
+
+        let releases = self.named_members().map(|(_, member)| &member.host.release);
+        self.state.release = releases.min_by_key(|release| release.level).cloned();
+        Ok(())
+    }
+
+    /// `node` is the member whose name the host may have.
+    fn check_host(&self, node: Option<NodeId>, host: &Host) -> Result<(), Refusal> {
         check_node_name(&host.name)?;
-        if self.member_named(&host.name).is_some_and(|(id, _)| id != node) {
+        if self.member_named(&host.name).is_some_and(|(id, _)| Some(id) != node) {
             return Err(Refusal::NameTaken(host.name.clone()));
         }
-        let member = self.member_mut(node)?;
-        let moved = (&member.host.name, &member.host.addresses) != (&host.name, &host.addresses);
-        member.host = host.clone();
-        member.announced = true;
-        member.suspicion = None;
-        self.state.counters.rosters += u64::from(moved);
-        Ok(())
+        match &self.state.release {
+            Some(cluster) if host.release.level < cluster.level => {
+                let (node, cluster) = (host.release.name.clone(), cluster.name.clone());
+                Err(Refusal::TooOld { node, cluster })
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn suspect(&mut self, node: NodeId) -> Result<(), Refusal> {
@@ -69,17 +124,39 @@ impl Ledger {
         Ok(())
     }
 
-    fn add_member(&mut self, key: Digest, host: &Host) -> NodeId {
-        self.state.counters.nodes += 1;
-        self.state.counters.rosters += 1;
-        let id = NodeId(self.state.counters.nodes);
-        let member = Member { key, host: host.clone(), announced: false, suspicion: None };
-        self.state.members.insert(id, Arc::new(member));
-        id
+    pub(super) fn set_service(&mut self, name: &str, service: &Service) -> Result<(), Refusal> {
+        let (id, _) = self.member_named(name).ok_or_else(|| Refusal::NoSuchNode(name.into()))?;
+        Refusal::invalid_unless(*service != Service::Replaced, "only a join replaces a node")?;
+        let is_last = self.members().all(|(other, member)| other == id || member.is_going());
+        if is_last && matches!(service, Service::Retiring { .. }) {
+            return Err(Refusal::LastNode(name.into()));
+        }
+        self.member_mut(id)?.service = service.clone();
+        Ok(())
     }
 
-    fn member_named(&self, name: &str) -> Option<(NodeId, &Member)> {
-        self.members().find(|(_, member)| member.host.name.eq_ignore_ascii_case(name))
+    pub(super) fn dismiss(&mut self, node: NodeId) -> Result<(), Refusal> {
+        ensure_current(self.member(node).is_some_and(Member::is_going))?;
+        ensure_current(self.grants_on(node).next().is_none())?;
+        self.remove_member(node);
+        Ok(())
+    }
+
+    fn add_member(&mut self, id: NodeId, newcomer: &Newcomer, service: Service) {
+        let Newcomer { key, pass, host } = newcomer.clone();
+        let member = Member { key, pass, host, announced: false, suspicion: None, service };
+        self.state.members.insert(id, Arc::new(member));
+        self.state.counters.rosters += 1;
+    }
+
+    pub(super) fn remove_member(&mut self, id: NodeId) {
+        self.state.former.insert(id, self.node_name(id));
+        self.state.members.remove(&id);
+        self.state.counters.rosters += 1;
+    }
+
+    fn grant_ids_on(&self, node: NodeId) -> Vec<GrantId> {
+        self.grants_on(node).map(|(id, _)| id).collect()
     }
 
     fn member_mut(&mut self, node: NodeId) -> Result<&mut Member, Refusal> {

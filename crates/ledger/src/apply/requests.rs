@@ -14,7 +14,7 @@ impl Ledger {
         }
         let verdict = self.act(caller, action);
         if verdict != Err(Refusal::Outdated) {
-            self.state.replies.insert(id, &verdict);
+            self.state.replies.insert(id, &verdict, self.state.age);
         }
         verdict
     }
@@ -32,6 +32,9 @@ impl Ledger {
             _ if !caller.is_admin => return Err(Refusal::AdminOnly),
             Action::SetPolicy(policy) => self.state.policy = Arc::new(policy.clone()),
             Action::Invite { secret, valid_for } => self.invite(*secret, *valid_for),
+            Action::SetService { node, service } => self.set_service(node, service)?,
+            Action::Reserve { seen, through } => self.reserve(*seen, *through)?,
+            Action::Restore(page) => self.restore(page)?,
         }
         Ok(Outcome::Done)
     }
@@ -44,16 +47,13 @@ impl Ledger {
 
     fn submit(&mut self, caller: &Caller, new: &NewJob) -> Result<JobId, Refusal> {
         self.check_feasible(&new.spec.demand)?;
-        ensure_current(new.contents().all(|content| self.state.contents.can_retain(content)))?;
-
-        new.contents().for_each(|content| self.state.contents.retain(content));
+        self.state.usage.check_room(&caller.user)?;
+        ensure_current(new.contents().all(|content| self.state.usage.can_retain(content)))?;
         let id = JobId(self.state.counters.job_ids + 1);
         self.state.counters.job_ids += u64::from(new.spec.task_count());
-        let job = Job::new(id, &caller.user, new, self.now());
-        if job.is_startable() {
-            self.index.set_startable(&job, true);
-        }
-        self.state.jobs.insert(id, Arc::new(job));
+        self.add_job(Job::new(id, &caller.user, new, self.now()), |digest| {
+            new.contents().filter(|content| content.digest == *digest).find_map(|c| c.bytes.clone())
+        });
         Ok(id)
     }
 
@@ -69,7 +69,7 @@ impl Ledger {
                 return Err(Refusal::TooManySeats { name, asked, total });
             }
         }
-        let hosts = || self.members().map(|(_, member)| &member.host);
+        let hosts = || self.named_members().map(|(_, member)| &member.host);
         if hosts().any(|host| demand.charge_on(host.capacity).is_some()) {
             return Ok(());
         }

@@ -25,9 +25,10 @@ impl Session {
     pub(super) async fn show(&self, target: Target) -> Result<Reply, Halt> {
         let read = self.node.read().await;
         let job = self.find(&read, target).await?;
-        let reasons = (!job.queued.is_empty()).then(|| Reasons::new(&read.ledger, &read.cluster));
-        let view =
-            self.describe(&read.ledger, &job, job.task_named(target)?, reasons.as_ref()).await;
+        let reasons = (!job.queued.is_empty()).then(|| Reasons::new(&read.ledger, &read.cluster()));
+        let task = job.task_named(target)?;
+        let mut view = self.describe(&read.ledger, &job, task, reasons.as_ref()).await;
+        views::note_absence(&mut view, &read, &job, task);
         Ok(Reply::Job(read.label(view)))
     }
 
@@ -63,22 +64,28 @@ impl Session {
     ) -> Result<Reply, Halt> {
         let read = self.node.read().await;
         let ledger = &read.ledger;
-        let reasons = Reasons::new(ledger, &read.cluster);
-        let page =
-            |jobs: &mut dyn Iterator<Item = &Arc<Job>>| {
-                let wanted = jobs.filter(|job| user.as_ref().is_none_or(|user| *user == job.owner));
-                Reply::Jobs(read.label(
-                    wanted.map(|job| views::job(ledger, job, None, Some(&reasons))).collect(),
-                ))
-            };
+        let reasons = Reasons::new(ledger, &read.cluster());
+        let page = |jobs: &mut dyn Iterator<Item = &Arc<Job>>| {
+            let wanted = jobs.filter(|job| user.as_ref().is_none_or(|user| *user == job.owner));
+            Reply::Jobs(
+                read.label(
+                    wanted
+                        .map(|job| {
+                            let mut view = views::job(ledger, job, None, Some(&reasons));
+                            views::note_absence(&mut view, &read, job, None);
+                            view
+                        })
+                        .collect(),
+                ),
+            )
+        };
         if all {
-            let through = ledger.finished_jobs();
-            match self.node.complete_history(through).await.map_err(unreadable)? {
+            match self.node.complete_history(ledger.finished_jobs()).await.map_err(unreadable)? {
                 0 => {}
                 missing => tx.send(&Reply::Missing(missing)).await?,
             }
             let mut after = JobId(0);
-            while let finished = self.finished_after(after, through).await?
+            while let finished = self.node.finished_after(ledger, after).await?
                 && let Some(last) = finished.last()
             {
                 after = last.id;
@@ -95,11 +102,6 @@ impl Session {
             }
             tokio::task::yield_now().await;
         }
-    }
-
-    async fn finished_after(&self, after: JobId, through: u64) -> Result<Vec<Arc<Job>>, Failure> {
-        let page = self.node.archive.with(move |history| history.page_after(after, through)).await;
-        Ok(page.map_err(unreadable)?.into_iter().map(|finished| finished.job).collect())
     }
 
     /// Finds a job without a linearizable read if it can. That is enough for following it, since

@@ -12,7 +12,9 @@ use tokio::time::timeout;
 
 use super::{Halt, Session};
 use crate::peers::Call;
+use crate::quorum::Read;
 use crate::views;
+use rota_ledger::{Job, Ledger};
 
 /// Files on NFS give no notice of another box's writes, so they are polled.
 const POLL_PERIOD: Duration = Duration::from_millis(100);
@@ -41,6 +43,13 @@ impl Session {
             let text = format!("job {target} sent its output to `rota run`, which keeps no copy");
             return Err(Refusal::Invalid(text).into());
         };
+        if pattern.discards() {
+            return Err(
+                Refusal::Invalid(format!("job {target} sent its output to /dev/null")).into()
+            );
+        }
+        // A file that tasks share is never emptied.
+        let mut is_open = job.spec.array.is_some() && !pattern.is_per_task();
         let mut source: Option<Source> = None;
         loop {
             // Looked at before the file, so that an end seen here is an end of the output.
@@ -48,12 +57,13 @@ impl Session {
             let current = self.node.find_job(&ledger, target).await?;
             let standing = views::writer(&ledger, &current, task);
             let is_last = !follow || standing.state.is_final();
-            if let Some(node) = standing.node {
+            is_open = is_open || self.has_opened(&ledger, &current, task.unwrap_or(0), &read).await;
+            if let Some(node) = standing.node.filter(|_| is_open) {
                 let path =
                     views::output_path(&ledger, &job, task.unwrap_or(0), Some(node), pattern);
                 source.take_if(|source| source.node != node);
                 let source = source.get_or_insert(Source { node, path, reader: None });
-                let is_up = node == self.node.id || follow || read.cluster.ready.contains(&node);
+                let is_up = node == self.node.id || follow || read.present.contains_key(&node);
                 match self.read_piece(source, &job.owner, is_up, from).await {
                     Ok((bytes, next)) if !bytes.is_empty() => {
                         from = next;
@@ -76,6 +86,28 @@ impl Session {
                 job.is_none_or(|job| views::writer(ledger, job, task) != standing).then_some(())
             });
             let _ = timeout(POLL_PERIOD, moved).await;
+        }
+    }
+
+    /// Until a task has opened its file, that may hold the output of an earlier job. A box that
+    /// cannot say has had time enough.
+    async fn has_opened(&self, ledger: &Ledger, job: &Job, task: u32, read: &Read) -> bool {
+        let Some(grant) = job
+            .grants
+            .iter()
+            .copied()
+            .find(|id| ledger.grant(*id).is_some_and(|g| g.tasks.contains(task)))
+        else {
+            return !job.queued.contains(task) || job.past_attempts(task).0 > 0;
+        };
+        match ledger.grant(grant).filter(|grant| grant.attempt == 1).map(|grant| grant.node) {
+            Some(node) if node == self.node.id => {
+                self.node.has_opened_output(grant, task).await.unwrap_or(true)
+            }
+            Some(node) if read.present.contains_key(&node) => {
+                self.node.ask(node, &Call::HasOpened(grant, task)).await.unwrap_or(true)
+            }
+            _ => true,
         }
     }
 

@@ -1,8 +1,10 @@
 //! Serves the Unix socket that commands talk to.
 
 mod attach;
+mod backup;
 mod jobs;
 mod logs;
+mod quota;
 mod writes;
 
 use std::convert::Infallible;
@@ -10,15 +12,18 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rota_format::{Link, Receiver, Sender};
+use rota_format::{Link, MAX_FRAME_BYTES, Receiver, Sender};
 use rota_model::Refusal;
 use rota_model::api::{Failure, Reply, Request, VERSION};
-use tokio::net::{UnixListener, UnixStream};
+use rota_model::attach::CHUNK_BYTES;
+use tokio::net::UnixListener;
 use tokio::time::sleep;
 
+use self::quota::{Quota, Quotas};
 use crate::accounts::Visitor;
 use crate::node::Node;
 use crate::{NodeError, blocking, views};
+use nix::unistd::Uid;
 
 /// One client's connection.
 struct Session {
@@ -45,9 +50,17 @@ pub(crate) async fn serve(
     node: Arc<Node>,
     listener: UnixListener,
 ) -> Result<Infallible, NodeError> {
+    let mut quotas = Quotas::default();
     loop {
-        match listener.accept().await {
-            Ok((socket, _)) => drop(tokio::spawn(converse(node.clone(), socket))),
+        match listener
+            .accept()
+            .await
+            .and_then(|(socket, _)| Ok((socket.peer_cred()?.uid(), socket)))
+        {
+            Ok((uid, socket)) => {
+                let quota = quotas.connect(uid, uid == Uid::effective().as_raw());
+                tokio::spawn(converse(node.clone(), socket.into(), uid, quota));
+            }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a client");
                 sleep(Duration::from_millis(100)).await;
@@ -56,19 +69,39 @@ pub(crate) async fn serve(
     }
 }
 
-async fn converse(node: Arc<Node>, socket: UnixStream) -> io::Result<()> {
-    let uid = socket.peer_cred()?.uid();
-    let Link { mut rx, mut tx } = socket.into();
-    let visitor = match rx.recv().await? {
-        VERSION => node.identify(uid).await,
-        client => Err(Failure::Version { client, node: VERSION }),
+async fn converse(
+    node: Arc<Node>,
+    link: Link,
+    uid: u32,
+    quota: Result<Quota, Failure>,
+) -> io::Result<()> {
+    let Link { mut rx, mut tx } = link;
+    let greet = async {
+        let quota = quota?;
+        rx.limit_to(size_of_val(&VERSION) + 1);
+        match rx.recv().await? {
+            VERSION => Ok((Session { visitor: node.identify(uid).await?, node }, quota)),
+            client => Err(Halt::Failed(Failure::Version {
+                client,
+                node: VERSION,
+                release: node.host.release.name.clone(),
+            })),
+        }
     };
-    let session = match visitor {
-        Ok(visitor) => Session { node, visitor },
-        Err(failure) => return tx.send(&Reply::Failed(failure)).await,
+    let (session, quota) = match greet.await {
+        Ok(greeted) => greeted,
+        Err(Halt::Failed(failure)) => return tx.send(&Reply::Failed(failure)).await,
+        Err(Halt::Gone(error)) => return Err(error),
     };
     loop {
+        rx.limit_to(MAX_FRAME_BYTES);
+        let mut turn = quota.turn(rx.next_length().await?).await;
         let request = rx.recv().await?;
+        // These last as long as a job does, and are bounded as connections.
+        if matches!(request, Request::Wait(_) | Request::Logs(_) | Request::Attach(_)) {
+            turn.take();
+            rx.limit_to(2 * CHUNK_BYTES);
+        }
         match session.answer(request, &mut rx, &mut tx).await {
             Ok(()) => {}
             Err(Halt::Failed(failure)) => tx.send(&Reply::Failed(failure)).await?,
@@ -90,8 +123,7 @@ impl Session {
             Request::Invite { valid_for } => Reply::Invitation(self.invite(valid_for).await?),
             Request::Status => {
                 let (read, node) = (node.read().await, node.clone());
-                let status =
-                    move || read.label(views::status(&read, &node.host.name, &node.voters()));
+                let status = move || read.label(views::status(&read, &node.host.name));
                 Reply::Status(blocking(status).await)
             }
             Request::Policy => {
@@ -102,6 +134,9 @@ impl Session {
             Request::Jobs { all, user } => self.list(all, user, tx).await?,
             Request::Wait(target) => while_listening(rx, self.wait(target, Some(tx))).await?,
             Request::Logs(request) => while_listening(rx, self.send_logs(request, tx)).await?,
+            Request::Backup => self.back_up(tx).await?,
+            Request::Restore => Reply::Restored(self.restore(rx).await?),
+            Request::Recover => return self.recover(tx).await,
             Request::Attach(job) => return self.attach(job, rx, tx).await,
         };
         Ok(tx.send(&last).await?)

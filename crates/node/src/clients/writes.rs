@@ -8,6 +8,7 @@ use rota_model::{Blob, RequestId};
 use rota_transport::{Invitation, random, sha256};
 
 use super::Session;
+use crate::host;
 
 /// Enough to outlive the inviting box, and few enough to fit on a screen.
 const INVITATION_ADDRESSES: usize = 5;
@@ -24,6 +25,7 @@ impl Session {
             }
             Write::Control(verb, targets) => Action::Control(verb, targets),
             Write::SetPolicy(policy) => Action::SetPolicy(policy),
+            Write::SetService { node, service } => Action::SetService { node, service },
         };
         self.act(id, action).await
     }
@@ -33,15 +35,19 @@ impl Session {
         self.act(RequestId(random()), Action::Invite { secret: sha256(&secret), valid_for })
             .await?;
         let (node, ledger) = (&self.node, self.node.ledger());
-        let others = ledger.members().filter(|(id, member)| *id != node.id && member.takes_work());
+        let others = ledger
+            .members()
+            .filter(|(id, member)| *id != node.id && member.is_in_touch() && !member.is_going());
         let others = others.filter_map(|(_, member)| member.host.addresses.first());
-        let mut addresses: Vec<SocketAddr> = node.host.addresses.clone();
+        let mut addresses: Vec<SocketAddr> = host::addresses(node.listen).unwrap_or_default();
         addresses.extend(others.take(INVITATION_ADDRESSES.saturating_sub(addresses.len())));
-        Ok(Invitation { addresses, authority: sha256(&node.authority_certificate), secret }
-            .to_string())
+        let predecessors =
+            ledger.charter().map(|charter| charter.predecessors.clone()).unwrap_or_default();
+        let authority = sha256(&node.authority_certificate);
+        Ok(Invitation { addresses, authority, secret, predecessors }.to_string())
     }
 
-    async fn act(&self, id: RequestId, action: Action) -> Result<Outcome, Failure> {
+    pub(super) async fn act(&self, id: RequestId, action: Action) -> Result<Outcome, Failure> {
         action.check()?;
         let (node, visitor) = (&self.node, &self.visitor);
         let caller = if visitor.runs_cluster || matches!(action, Action::Submit(_)) {

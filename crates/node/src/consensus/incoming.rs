@@ -3,11 +3,12 @@ use std::io;
 use futures_util::{StreamExt, stream};
 use openraft::raft::TransferLeaderRequest;
 use rota_format::Link;
-use rota_model::Blob;
 use rota_store::raft::{Ballot, snapshot_from};
 
+use super::failover::forsake_dead_leader;
 use super::wire::{Append, Appended, Cast, RaftCall};
 use crate::blocking;
+use crate::home::Stage;
 use crate::node::Node;
 
 pub(crate) async fn answer(node: &Node, call: RaftCall, link: Link) -> io::Result<()> {
@@ -25,22 +26,26 @@ pub(crate) async fn answer(node: &Node, call: RaftCall, link: Link) -> io::Resul
         }
         RaftCall::Vote { candidacy, is_trial } => {
             let response = match is_trial {
-                true => node.raft.pre_vote(candidacy.into()).await,
+                true => {
+                    forsake_dead_leader(node).await;
+                    node.raft.pre_vote(candidacy.into()).await
+                }
                 false => node.raft.vote(candidacy.into()).await,
             };
             tx.send(&(Cast::from(response.map_err(io::Error::other)?), node.pulse())).await
         }
         RaftCall::Snapshot(ballot) => {
-            let mut contents = Vec::new();
-            while let piece = rx.recv::<Blob>().await?
-                && !piece.is_empty()
-            {
-                contents.extend_from_slice(&piece);
-            }
+            let contents = rx.recv_bulk().await?;
             tracing::info!(bytes = contents.len(), "catching up from a snapshot");
             let snapshot = blocking(|| snapshot_from(contents)).await?;
             let installed = node.raft.install_full_snapshot(ballot.into(), snapshot).await;
             tx.send(&Ballot::from(installed.map_err(io::Error::other)?.vote)).await
+        }
+        RaftCall::Leads => tx.send(&node.raft.is_leader()).await,
+        RaftCall::Forgetful => {
+            node.enter(Stage::Forgetful).await.map_err(io::Error::other)?;
+            node.start_over.notify_one();
+            tx.send(&()).await
         }
         RaftCall::Transfer { from, to, last } => {
             let request = TransferLeaderRequest::new(from.into(), to, last.map(Into::into));

@@ -1,26 +1,31 @@
 //! openraft, wired to rota's network and store.
 
+mod failover;
 mod incoming;
 mod outgoing;
 mod wire;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
-use openraft::{Config, SnapshotPolicy};
+use openraft::{Config, SnapshotPolicy, StepDownPolicy};
 use rota_model::NodeId;
 use rota_store::raft::Raft;
 use rota_store::{LogStore, Machine};
 use rota_transport::Network;
 use tokio::sync::Notify;
 
+pub(crate) use self::failover::outlive_leaders;
 pub(crate) use self::incoming::answer;
 pub(crate) use self::wire::RaftCall;
 use crate::NodeError;
 use crate::leader::Contacts;
 use crate::node::{Node, update};
+
+const HEARTBEAT_PERIOD: Duration = Duration::from_millis(100);
 
 pub(crate) async fn start(
     id: NodeId,
@@ -30,13 +35,14 @@ pub(crate) async fn start(
     machine: Machine,
 ) -> Result<Raft, NodeError> {
     let config = Config {
-        heartbeat_interval: 100,
+        heartbeat_interval: HEARTBEAT_PERIOD.as_millis() as u64,
         // A follower waits for the maximum, then for a random time between the two.
         election_timeout_min: 300,
         election_timeout_max: 450,
         enable_pre_vote: Some(true),
         // A leader that restarts may have sent entries that it had not flushed.
         enable_leader_restore: Some(false),
+        removed_leader_step_down: StepDownPolicy::After(0),
         broadcast_submitted_on_append: Some(true),
         // The machine says when, by bytes.
         snapshot_policy: SnapshotPolicy::Never,
@@ -63,7 +69,7 @@ pub(crate) async fn follow(node: Arc<Node>) -> Result<Infallible, NodeError> {
             metrics.running_state.clone().map_err(Box::new)?;
             metrics.current_leader.map(|leader| (leader, metrics.current_term))
         };
-        if update(&node.leader, leader)
+        if update(&node.leader, |known| *known = leader)
             && let Some((leader, term)) = leader
         {
             let roster = node.network.roster().borrow().clone();

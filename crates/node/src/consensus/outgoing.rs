@@ -1,5 +1,6 @@
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -13,7 +14,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use rota_format::{Link, Receiver};
-use rota_model::{Blob, NodeId};
+use rota_model::NodeId;
 use rota_store::raft::{Ballot, Snapshot, Types, Vote};
 use rota_transport::Network;
 use serde::de::DeserializeOwned;
@@ -22,7 +23,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::wire::{Append, Appended, Cast, RaftCall};
-use crate::leader::{Contacts, Pulse};
+use crate::health::Pulse;
+use crate::leader::Contacts;
 use crate::peers::Call;
 
 /// An unanswered heartbeat holds up the next, which a follower with a slow disk still needs.
@@ -31,7 +33,6 @@ const VOTE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Only for a peer whose disk hangs: QUIC notices a dead one sooner.
 const APPEND_TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_UNANSWERED_APPENDS: usize = 32;
-const SNAPSHOT_PIECE_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
 pub(super) struct Dialer {
@@ -43,17 +44,19 @@ pub(super) struct Line {
     dialer: Dialer,
     peer: NodeId,
     is_heartbeat: bool,
+    /// How many entries the peer has said that it has.
+    acknowledged: AtomicU64,
 }
 
 impl RaftNetworkFactory<Types> for Dialer {
     type Network = Line;
 
     async fn new_client(&mut self, peer: NodeId, _: &EmptyNode) -> Line {
-        Line { dialer: self.clone(), peer, is_heartbeat: false }
+        Line { dialer: self.clone(), peer, is_heartbeat: false, acknowledged: 0.into() }
     }
 
     async fn new_heartbeat_client(&mut self, peer: NodeId, _: &EmptyNode) -> Line {
-        Line { dialer: self.clone(), peer, is_heartbeat: true }
+        Line { dialer: self.clone(), peer, is_heartbeat: true, acknowledged: 0.into() }
     }
 }
 
@@ -73,6 +76,25 @@ impl Line {
         let (reply, pulse): (T, Pulse) = rx.recv().await?;
         self.dialer.contacts.note(self.peer, pulse);
         Ok(reply)
+    }
+
+    /// Raft would go on counting a peer that has lost entries, and never send them again.
+    async fn hear_appended(&self, rx: &mut Receiver) -> io::Result<Appended> {
+        let appended = self.hear(rx).await?;
+        match appended {
+            Appended::Through(Some(last)) => {
+                _ = self.acknowledged.fetch_max(last.index + 1, Relaxed)
+            }
+            // A heartbeat names only an entry that the peer has acknowledged.
+            Appended::Conflict { at, .. }
+                if self.is_heartbeat || at.index < self.acknowledged.load(Relaxed) =>
+            {
+                self.open(RaftCall::Forgetful).await?.rx.recv::<()>().await?;
+                return Err(io::Error::other("the peer has lost entries"));
+            }
+            _ => {}
+        }
+        Ok(appended)
     }
 
     async fn canvass(
@@ -130,7 +152,7 @@ impl RaftNetworkV2<Types> for Line {
             let replies = stream::unfold(Some((rx, expected, sending)), move |state| async move {
                 let (mut rx, mut expected, sending) = state?;
                 expected.recv().await?;
-                let reply = within(line.append_timeout(), line.hear::<Appended>(&mut rx)).await;
+                let reply = within(line.append_timeout(), line.hear_appended(&mut rx)).await;
                 let goes_on = matches!(reply, Ok(Appended::Through(_)));
                 Some((reply.map(Into::into), goes_on.then_some((rx, expected, sending))))
             });
@@ -163,10 +185,7 @@ impl RaftNetworkV2<Types> for Line {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = within(option.hard_ttl(), async {
             let mut link = self.open(RaftCall::Snapshot(vote.into())).await?;
-            for piece in snapshot.snapshot.chunks(SNAPSHOT_PIECE_BYTES) {
-                link.tx.send(&Blob::from(piece)).await?;
-            }
-            link.tx.send(&Blob::default()).await?;
+            link.tx.send_bulk(&snapshot.snapshot).await?;
             link.rx.recv::<Ballot>().await
         });
         tokio::select! {

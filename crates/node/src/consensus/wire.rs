@@ -18,12 +18,20 @@ pub(crate) enum RaftCall {
     Snapshot(Ballot),
     /// Answered by `()`.
     Transfer { from: Ballot, to: NodeId, last: Option<Position> },
+    /// Answered by whether the node leads.
+    Leads,
+    /// The node has lost entries that it had acknowledged. Answered by `()`.
+    Forgetful,
 }
 
 impl RaftCall {
     pub fn priority(&self) -> i32 {
         match self {
-            Self::Append { is_heartbeat: true } | Self::Vote { .. } | Self::Transfer { .. } => 3,
+            Self::Append { is_heartbeat: true }
+            | Self::Vote { .. }
+            | Self::Transfer { .. }
+            | Self::Leads
+            | Self::Forgetful => 3,
             Self::Append { is_heartbeat: false } => 2,
             Self::Snapshot(_) => 0,
         }

@@ -1,37 +1,39 @@
 //! What the leader has heard from each node. None of it goes through the log.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rota_model::{NodeId, Timestamp};
-use serde::{Deserialize, Serialize};
+use futures_util::future::join_all;
+use rota_model::{Condition, NodeId, Presence, Timestamp};
+use rota_planner::Sighting;
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use crate::host::wall_clock;
+use crate::health::Pulse;
 use crate::node::Node;
+use crate::peers::Call;
 
-/// A grant to a node that has just died is stuck for a whole lease, so this is short.
+/// A few heartbeats.
 const READY_WITHIN: Duration = Duration::from_millis(350);
+/// Shown as up. Longer than the silence that stops grants, so that a busy box does not flicker.
+const PRESENT_WITHIN: Duration = Duration::from_millis(1500);
 /// An older reading may be of a clock that has since been set.
 const CLOCK_READ_WITHIN: Duration = Duration::from_secs(5);
 
-/// Rides on a node's replies to Raft's messages.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Pulse {
-    fit: bool,
-    wall_clock: Timestamp,
-}
-
-/// Its receivers wake when a node becomes ready, not at each pulse.
+/// Its receivers wake when a node comes back or its condition changes, not at each pulse.
 #[derive(Default)]
 pub(crate) struct Contacts(watch::Sender<BTreeMap<NodeId, (Instant, Pulse)>>);
 
 impl Contacts {
     pub fn note(&self, node: NodeId, pulse: Pulse) {
         self.0.send_if_modified(|heard| {
-            let last = heard.insert(node, (Instant::now(), pulse));
-            pulse.fit && !last.is_some_and(|(at, last)| last.fit && at.elapsed() < READY_WITHIN)
+            let is_same = |(at, last): &(Instant, Pulse)| {
+                last.condition == pulse.condition && at.elapsed() < READY_WITHIN
+            };
+            let is_news = !heard.get(&node).is_some_and(is_same);
+            heard.insert(node, (Instant::now(), pulse));
+            is_news
         });
     }
 
@@ -43,28 +45,79 @@ impl Contacts {
         self.0.borrow().iter().map(|(id, (at, _))| (*id, at.duration_since(start))).collect()
     }
 
-    /// What these nodes' clocks should show now.
-    pub fn wall_clocks(&self, nodes: &BTreeSet<NodeId>) -> Vec<Timestamp> {
-        let heard = self.0.borrow();
-        let readings = nodes.iter().filter_map(|id| heard.get(id));
-        let recent = readings.filter(|(at, _)| at.elapsed() < CLOCK_READ_WITHIN);
-        recent.map(|(at, pulse)| pulse.wall_clock + at.elapsed()).collect()
+    fn has_heard(&self, node: NodeId, since: Instant) -> bool {
+        self.0.borrow().get(&node).is_some_and(|(at, _)| *at >= since)
     }
 }
 
 impl Node {
-    pub fn pulse(&self) -> Pulse {
-        Pulse { fit: *self.fit.borrow(), wall_clock: wall_clock() }
+    /// Each node that was heard from within `span`, this one too, with its clock read forward.
+    fn pulses(&self, span: Duration) -> Vec<(NodeId, Pulse)> {
+        let heard = self.contacts.0.borrow();
+        let recent = heard.iter().filter(|(_, (at, _))| at.elapsed() < span);
+        let current = |at: &Instant, pulse: &Pulse| Pulse {
+            wall_clock: pulse.wall_clock + at.elapsed(),
+            ..pulse.clone()
+        };
+        recent
+            .map(|(id, (at, pulse))| (*id, current(at, pulse)))
+            .chain([(self.id, self.pulse())])
+            .collect()
     }
 
     /// The nodes that may be given work.
     pub(super) fn ready(&self) -> BTreeSet<NodeId> {
-        self.heard_fit_within(READY_WITHIN)
+        let pulses = self.pulses(READY_WITHIN).into_iter();
+        pulses.filter(|(_, pulse)| pulse.condition == Condition::Fit).map(|(id, _)| id).collect()
     }
 
-    pub(super) fn heard_fit_within(&self, span: Duration) -> BTreeSet<NodeId> {
-        let heard = self.contacts.0.borrow();
-        let others = heard.iter().filter(|(_, (at, pulse))| pulse.fit && at.elapsed() < span);
-        others.map(|(id, _)| *id).chain(self.fit.borrow().then_some(self.id)).collect()
+    pub(super) fn present(&self, now: Timestamp) -> BTreeMap<NodeId, Presence> {
+        self.pulses(PRESENT_WITHIN)
+            .into_iter()
+            .map(|(id, pulse)| (id, pulse.presence(now)))
+            .collect()
+    }
+
+    pub(super) fn wall_clocks(&self, nodes: &BTreeSet<NodeId>) -> Vec<Timestamp> {
+        let pulses = self.pulses(CLOCK_READ_WITHIN).into_iter();
+        pulses.filter(|(id, _)| nodes.contains(id)).map(|(_, pulse)| pulse.wall_clock).collect()
+    }
+
+    /// Silence counts from `began` at the earliest, so a new leader judges nobody at once.
+    pub(super) fn sight(&self, id: NodeId, began: Instant) -> Sighting {
+        let own = (id == self.id).then(|| (Instant::now(), self.pulse()));
+        match own.or_else(|| self.contacts.0.borrow().get(&id).cloned()) {
+            // The last word of a node that left stands, however old.
+            Some((at, Pulse { condition, awake_for, .. }))
+                if at.elapsed() < READY_WITHIN
+                    || (condition == Condition::Leaving && at >= began) =>
+            {
+                Sighting::Here { condition, awake_for }
+            }
+            heard => Sighting::Silent(heard.map_or(began, |(at, _)| at.max(began)).elapsed()),
+        }
+    }
+
+    /// Asks those of `nodes` that have not been heard `since`, and returns the ones that do not
+    /// answer within `patience`. A grant or a vote given to a node that has just died is stuck.
+    pub(super) async fn sound_out(
+        self: &Arc<Self>,
+        nodes: BTreeSet<NodeId>,
+        since: Instant,
+        patience: Duration,
+    ) -> BTreeSet<NodeId> {
+        let is_unheard = |id: &NodeId| *id != self.id && !self.contacts.has_heard(*id, since);
+        let deadline = Instant::now() + patience;
+        let asks = nodes.iter().copied().filter(is_unheard).map(|id| {
+            let node = self.clone();
+            tokio::spawn(async move {
+                if let Ok(Ok(pulse)) = timeout(READY_WITHIN, node.ask(id, &Call::Pulse)).await {
+                    node.contacts.note(id, pulse);
+                    node.contacts.0.send_if_modified(|_| Instant::now() >= deadline);
+                }
+            })
+        });
+        let _ = timeout(patience, join_all(asks)).await;
+        nodes.into_iter().filter(is_unheard).collect()
     }
 }

@@ -4,34 +4,33 @@ mod contacts;
 mod sequencer;
 mod steward;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
 use rota_ledger::{Command, Verdict};
-use rota_model::{NodeId, Timestamp};
+use rota_model::{NodeId, Presence, Timestamp};
 use rota_planner::{Watch, agreed_time};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-pub(crate) use self::contacts::{Contacts, Pulse};
+pub(crate) use self::contacts::Contacts;
 use self::sequencer::Proposal;
-use crate::host::wall_clock;
 use crate::node::{Node, changed};
 use crate::{NodeError, lock};
 
 const MOST_WAITING_PROPOSALS: usize = 1024;
 const LEASE_REVIEW: Duration = Duration::from_millis(250);
-/// Shown as up. Longer than the silence that stops grants, so that a busy box does not flicker.
-const UP_WITHIN: Duration = Duration::from_millis(1500);
-const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One spell as leader.
 pub(crate) struct Office {
     began: Instant,
+    /// The ledger's age then. It may have been more, which the ledger makes up for.
+    age: Duration,
     /// The cluster's time, and when it was that.
     clock: Mutex<(Timestamp, Instant)>,
     proposals: mpsc::Sender<Proposal>,
@@ -49,14 +48,18 @@ pub(crate) enum Miss {
 pub(crate) struct Barrier {
     pub index: u64,
     pub at: Timestamp,
-    pub up: BTreeSet<NodeId>,
+    pub present: BTreeMap<NodeId, Presence>,
+    pub electorate: BTreeSet<NodeId>,
 }
 
 impl Office {
+    fn age(&self) -> Duration {
+        self.age + self.began.elapsed()
+    }
+
     fn now(&self, node: &Node) -> Timestamp {
         let voters = node.voters();
-        let mut walls = node.contacts.wall_clocks(&voters);
-        walls.extend(voters.contains(&node.id).then(wall_clock));
+        let walls = node.wall_clocks(&voters);
         let mut clock = lock(&self.clock);
         let counted = clock.0 + clock.1.elapsed();
         let agreed = agreed_time(counted, walls, voters.len());
@@ -79,7 +82,12 @@ impl Node {
         let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
         let office = self.office.borrow().clone()?;
         let index = linearizer.read_log_id().index();
-        Some(Barrier { index, at: office.now(self), up: self.heard_fit_within(UP_WITHIN) })
+        let metrics = self.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        let configs = [&metrics.membership_config, &metrics.committed_membership_config];
+        let electorate = configs.into_iter().flat_map(|config| config.voter_ids()).collect();
+        let at = office.now(self);
+        Some(Barrier { index, at, present: self.present(at), electorate })
     }
 }
 
@@ -95,15 +103,19 @@ pub(crate) async fn lead_when_elected(node: Arc<Node>) -> Result<Infallible, Nod
     }
 }
 
-async fn lead(node: &Node) -> Infallible {
+async fn lead(node: &Arc<Node>) -> Infallible {
     let (proposals, queue) = mpsc::channel(MOST_WAITING_PROPOSALS);
     let began = Instant::now();
-    let office =
-        Arc::new(Office { began, clock: Mutex::new((node.ledger().now(), began)), proposals });
+    let office = Arc::new(Office {
+        began,
+        age: node.ledger().age(),
+        clock: Mutex::new((node.ledger().now(), began)),
+        proposals,
+    });
     node.office.send_replace(Some(office.clone()));
     tokio::select! {
         never = sequencer::run(node, &office, queue) => never,
-        never = steward::run(node) => never,
+        never = steward::run(node, began) => never,
         never = watch_leases(node, &office) => never,
     }
 }
@@ -115,7 +127,7 @@ async fn watch_leases(node: &Node, office: &Office) -> Infallible {
         let (ledger, now) = (node.ledger(), office.began.elapsed());
         let mut heard = node.contacts.heard_since(office.began);
         heard.insert(node.id, now);
-        for command in watch.review(&ledger, &heard, now, office.now(node)) {
+        for command in watch.review(&ledger, &heard, now, office.age()) {
             match &command {
                 Command::Suspect(id) => {
                     tracing::warn!(node = %id, "{} is silent; its leases run out", ledger.node_name(*id));
@@ -129,19 +141,5 @@ async fn watch_leases(node: &Node, office: &Office) -> Infallible {
             // What is still due comes up again in the next review.
             let _ = node.propose_here(command).await;
         }
-    }
-}
-
-/// Spares the cluster an election's wait.
-pub(crate) async fn hand_over(node: &Node) {
-    node.fit.send_replace(false);
-    let voters = node.voters();
-    let heir = node.ready().into_iter().find(|id| voters.contains(id));
-    if let Some(heir) = heir.filter(|_| node.raft.is_leader())
-        && node.raft.trigger().transfer_leader(heir).await.is_ok()
-    {
-        let mut leader = node.leader.subscribe();
-        let taken = leader.wait_for(|leader| leader.is_some_and(|(id, _)| id != node.id));
-        let _ = timeout(HAND_OVER_TIMEOUT, taken).await;
     }
 }

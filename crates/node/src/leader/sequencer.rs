@@ -4,6 +4,7 @@
 //! So a submit and its grant share an entry, as do a result and the grant that takes its place.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -12,10 +13,10 @@ use openraft::ReadPolicy;
 use openraft::errors::ClientWriteError;
 use openraft::raft::WriteOption;
 use rota_format::encode;
-use rota_ledger::{Batch, Command, Ledger, Verdict};
+use rota_ledger::{Batch, Command, Ledger, Placement, Verdict};
 use rota_planner::{Cluster, plan};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Miss, Office};
 use crate::node::{Node, changed};
@@ -24,6 +25,8 @@ use crate::node::{Node, changed};
 const MOST_IN_FLIGHT: usize = 4;
 /// An entry takes no more proposals once it is this large.
 const ENTRY_BYTES: usize = 256 << 10;
+/// How recent a chosen node's last word must be, and how long to wait for a new one.
+const SIGN_OF_LIFE: Duration = Duration::from_millis(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 type Reply = oneshot::Sender<Result<Verdict, Miss>>;
@@ -34,7 +37,7 @@ pub(super) struct Proposal {
 }
 
 pub(super) async fn run(
-    node: &Node,
+    node: &Arc<Node>,
     office: &Office,
     mut queue: mpsc::Receiver<Proposal>,
 ) -> Infallible {
@@ -52,13 +55,13 @@ pub(super) async fn run(
 
 /// Returns when an entry fails, since the draft is then wrong.
 async fn sequence(
-    node: &Node,
+    node: &Arc<Node>,
     office: &Office,
     queue: &mut mpsc::Receiver<Proposal>,
 ) -> Option<Infallible> {
     let leader = node.raft.as_leader().ok()?.to_committed_leader_id();
-    let (mut replica, mut contacts, mut fit) =
-        (node.replica.clone(), node.contacts.subscribe(), node.fit.subscribe());
+    let (mut replica, mut contacts, mut health) =
+        (node.replica.clone(), node.contacts.subscribe(), node.health.subscribe());
     let mut in_flight = FuturesOrdered::new();
     let mut draft = Ledger::default();
     let mut first = None;
@@ -69,7 +72,7 @@ async fn sequence(
         if in_flight.len() < MOST_IN_FLIGHT {
             let waiting =
                 first.take().into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()));
-            if let Some((batch, replies)) = compose(node, office, &mut draft, waiting) {
+            if let Some((batch, replies)) = compose(node, office, &mut draft, waiting).await {
                 let fence = WriteOption::expect_leader(leader);
                 let mut results =
                     node.raft.client_write_many([encode(&batch).into()], fence).await.ok()?;
@@ -89,21 +92,21 @@ async fn sequence(
             Some(proposal) = queue.recv(), if in_flight.len() < MOST_IN_FLIGHT => first = Some(proposal),
             () = changed(&mut replica), if in_flight.is_empty() => {}
             () = changed(&mut contacts) => {}
-            () = changed(&mut fit) => {}
+            () = changed(&mut health) => {}
         }
     }
 }
 
 /// The next entry, which is applied to `draft`. Its first commands are those that await a reply.
-fn compose(
-    node: &Node,
+async fn compose(
+    node: &Arc<Node>,
     office: &Office,
     draft: &mut Ledger,
     waiting: impl Iterator<Item = Proposal>,
 ) -> Option<(Batch, Vec<Reply>)> {
-    let mut batch = Batch { time: office.now(node), commands: Vec::new() };
+    let mut batch = Batch { time: office.now(node), age: office.age(), commands: Vec::new() };
     let mut next = draft.clone();
-    next.begin_batch(batch.time);
+    next.begin_batch(batch.time, batch.age);
     let (mut replies, mut bytes) = (Vec::new(), 0);
     for Proposal { mut command, reply } in waiting.filter(|proposal| !proposal.reply.is_closed()) {
         next.strip_known_contents(&mut command);
@@ -115,14 +118,28 @@ fn compose(
             break;
         }
     }
-    let cluster = Cluster { ready: node.ready(), voters: node.raft.voter_ids().count() };
-    let grants = plan(&next, &cluster).into_iter().map(Command::Grant);
+    let grants = plan_on_the_living(node, &next).await.into_iter().map(Command::Grant);
     batch.commands.extend(grants.filter(|grant| next.execute(grant).is_ok()));
     if batch.commands.is_empty() {
         return None;
     }
     *draft = next;
     Some((batch, replies))
+}
+
+/// A grant to a node that died a moment ago would be stuck for a whole lease.
+async fn plan_on_the_living(node: &Arc<Node>, ledger: &Ledger) -> Vec<Placement> {
+    let mut cluster = Cluster { ready: node.ready(), voters: node.raft.voter_ids().count() };
+    let since = Instant::now() - SIGN_OF_LIFE;
+    loop {
+        let placements = plan(ledger, &cluster);
+        let chosen = placements.iter().map(|placement| placement.node).collect();
+        let silent = node.sound_out(chosen, since, SIGN_OF_LIFE).await;
+        if silent.is_empty() {
+            return placements;
+        }
+        cluster.ready = &cluster.ready - &silent;
+    }
 }
 
 fn answer(replies: Vec<Reply>, verdicts: Result<Vec<Verdict>, Miss>) -> Option<()> {

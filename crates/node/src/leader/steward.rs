@@ -2,46 +2,66 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use openraft::{ChangeMembers, EmptyNode};
-use rota_model::NodeId;
+use openraft::{ChangeMembers, EmptyNode, ReadPolicy};
+use rota_ledger::{Command, Ledger};
+use rota_model::{NodeId, Service};
 use rota_planner::choose_voters;
 use rota_store::raft::Members;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::node::{Node, changed};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Silence is no event, so it is looked for this often.
+const REVIEW_PERIOD: Duration = Duration::from_millis(250);
 
-pub(super) async fn run(node: &Node) -> Infallible {
-    let (mut roster, mut contacts) = (node.network.roster(), node.contacts.subscribe());
+pub(super) async fn run(node: &Arc<Node>, began: Instant) -> Infallible {
+    let (mut roster, mut contacts, mut health) =
+        (node.network.roster(), node.contacts.subscribe(), node.health.subscribe());
+    // The ledger must hold all that earlier leaders committed.
+    while node.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.is_err() {
+        sleep(RETRY_PAUSE).await;
+    }
     loop {
-        let Some(change) = next_change(node) else {
-            tokio::select! {
-                () = changed(&mut roster) => continue,
-                () = changed(&mut contacts) => continue,
+        let ledger = node.ledger();
+        let members =
+            node.raft.server_metrics().borrow_watched().membership_config.membership().into();
+        if let Some(change) = next_change(node, &ledger, &members, began).await {
+            if let Err(error) = node.raft.change_membership(change, true).await {
+                tracing::debug!(%error, "the membership cannot change yet");
+                sleep(RETRY_PAUSE).await;
             }
-        };
-        if let Err(error) = node.raft.change_membership(change, true).await {
-            tracing::debug!(%error, "the membership cannot change yet");
-            sleep(RETRY_PAUSE).await;
+            continue;
+        }
+        dismiss(node, &ledger).await;
+        tokio::select! {
+            () = changed(&mut roster) => {}
+            () = changed(&mut contacts) => {}
+            () = changed(&mut health) => {}
+            () = sleep(REVIEW_PERIOD) => {}
         }
     }
 }
 
-fn next_change(node: &Node) -> Option<ChangeMembers<NodeId, EmptyNode>> {
-    let metrics = node.raft.server_metrics();
-    let Members { voters, nodes } = metrics.borrow_watched().membership_config.membership().into();
+async fn next_change(
+    node: &Arc<Node>,
+    ledger: &Ledger,
+    Members { voters, nodes }: &Members,
+    began: Instant,
+) -> Option<ChangeMembers<NodeId, EmptyNode>> {
     let voters = match &voters[..] {
         [voters] => voters,
         // An earlier leader died between the two steps of a change.
         joint => return joint.last().cloned().map(ChangeMembers::ReplaceAllVoters),
     };
-    let roster = node.network.roster().borrow().clone();
-    let members: BTreeSet<NodeId> = roster.nodes.keys().copied().collect();
-    let (newcomers, leavers) = (&members - &nodes, &(&nodes - &members) - voters);
+    // A leader without a vote is on its way out, and its successor decides.
+    ledger.member(node.id).filter(|_| voters.contains(&node.id))?;
+    let members: BTreeSet<NodeId> = ledger.named_members().map(|(id, _)| id).collect();
+    let (newcomers, leavers) = (&members - nodes, &(nodes - &members) - voters);
     if !newcomers.is_empty() {
         return Some(ChangeMembers::AddNodes(
             newcomers.into_iter().map(|id| (id, EmptyNode {})).collect(),
@@ -50,11 +70,26 @@ fn next_change(node: &Node) -> Option<ChangeMembers<NodeId, EmptyNode>> {
     if !leavers.is_empty() {
         return Some(ChangeMembers::RemoveNodes(leavers));
     }
-    let chosen = choose_voters(voters, &(&node.ready() & &nodes));
-    (chosen != *voters).then(|| {
-        let names: Vec<_> =
-            chosen.iter().filter_map(|id| Some(&*roster.nodes.get(id)?.name)).collect();
+    let choose = || choose_voters(ledger, voters, node.id, |id| node.sight(id, began));
+    let chosen = Some(choose()).filter(|chosen| chosen != voters)?;
+    // A change cannot be undone, nor finished, without most of the new voters.
+    let silent = node.sound_out(chosen.clone(), Instant::now(), RETRY_PAUSE).await;
+    (silent.len() * 2 < chosen.len() && chosen == choose()).then(|| {
+        let names: Vec<_> = chosen.iter().map(|id| ledger.node_name(*id)).collect();
         tracing::info!("the voters will be {}", names.join(", "));
         ChangeMembers::ReplaceAllVoters(chosen)
     })
+}
+
+/// A node that is cut off while it still votes could take the quorum with it.
+async fn dismiss(node: &Node, ledger: &Ledger) {
+    let voters = node.voters();
+    for (id, member) in ledger.members().filter(|(_, member)| member.is_going()) {
+        let is_needed =
+            member.service != Service::Replaced && (voters.contains(&id) || id == node.id);
+        if !is_needed && ledger.grants_on(id).next().is_none() {
+            tracing::info!(node = %id, "removing {}", member.host.name);
+            let _ = node.propose_here(Command::Dismiss(id)).await;
+        }
+    }
 }

@@ -1,0 +1,95 @@
+//! `rota backup`, `rota restore` and `rota recover`.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use rota_client::ClientError;
+use rota_model::api::Restored;
+use tempfile::NamedTempFile;
+
+use super::connect;
+use crate::error::{Error, Result};
+use crate::show::{self, line};
+
+const CONSEQUENCES: &str = "\
+A recovery makes a new cluster of this node alone:
+  - Whatever the others acknowledged after this node last heard from them is lost.
+  - Every unfinished job is held. One that ran on another box may have ended there, or still be
+    running, so check before you `rota release` it.
+  - Job ids jump ahead, and the other boxes must join again with a new invitation.";
+
+pub fn back_up(path: &Path) -> Result<()> {
+    let mut client = connect()?;
+    show::warn_if_stale(&client.policy()?);
+    let (contents, missing) = client.back_up()?;
+    save(path, &contents).map_err(|cause| Error::Unwritable { path: path.into(), cause })?;
+    show::warn_if_missing(missing);
+    Ok(())
+}
+
+/// An older backup of the same name stays until the new one is whole.
+fn save(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    let mut draft = NamedTempFile::new_in(folder)?;
+    draft.write_all(contents)?;
+    draft.as_file().sync_all()?;
+    draft.persist(&path)?;
+    File::open(folder)?.sync_all()
+}
+
+pub fn restore(path: &Path) -> Result<()> {
+    let contents =
+        fs::read(path).map_err(|cause| Error::Unreadable { path: path.into(), cause, hint: "" })?;
+    let Restored { held, finished, known } = connect()?.restore(&contents)?;
+    line(format_args!(
+        "Restored the policy, {held} unfinished jobs and {finished} finished ones."
+    ))?;
+    if known > 0 {
+        line(format_args!("The cluster had {known} more already, and they stay as they are."))?;
+    }
+    if held > 0 {
+        line(
+            "The unfinished jobs are held until `rota release`; some may have run since the backup.",
+        )?;
+    }
+    Ok(())
+}
+
+pub fn recover(is_confirmed: bool) -> Result<()> {
+    let unconfirmed =
+        || Error::Usage("nothing was done; to go ahead, run `rota recover --yes`".into());
+    let mut client = match connect() {
+        Err(Error::Client(ClientError::NoNode(dir))) => {
+            line(format_args!(
+                "No node is running in {}, so the others were not asked.\n",
+                dir.display()
+            ))?;
+            line(CONSEQUENCES)?;
+            is_confirmed.then_some(()).ok_or_else(unconfirmed)?;
+            rota_node::recover_stopped(&dir)?;
+            return Ok(line("\nThe next `rota up` completes the recovery.")?);
+        }
+        client => client?,
+    };
+    let status = client.status()?;
+    if let Some(no_quorum) = &status.stale {
+        let changed_at = show::local_time(status.value.changed_at);
+        line(format_args!("The way that loses nothing: {no_quorum}."))?;
+        line(format_args!(
+            "This node's last change is from {changed_at}. Recover on the survivor with the latest.\n"
+        ))?;
+        line(CONSEQUENCES)?;
+        is_confirmed.then_some(()).ok_or_else(unconfirmed)?;
+    }
+    if !is_confirmed {
+        return Ok(line("The cluster has a quorum, so there is nothing to recover from.")?);
+    }
+    client.recover()?;
+    let name = client.status()?.value.node;
+    Ok(line(format_args!("\n{name} is a new cluster. `rota jobs` lists the held jobs."))?)
+}
