@@ -25,8 +25,8 @@ fn boxes_that_stop_one_by_one_leave_the_last_a_quorum() {
 #[test]
 fn boxes_that_stop_together_leave_the_last_a_quorum() {
     let lab = Lab::of(3);
-    [1, 2].map(|node| lab.signal(node, Signal::SIGTERM));
-    [1, 2].map(|node| lab.await_exit(node, ""));
+    (1..=2).for_each(|node| lab.signal(node, Signal::SIGTERM));
+    (1..=2).for_each(|node| lab.await_exit(node, ""));
     lab.rota(3, "run -- true").ok();
 }
 
@@ -197,7 +197,7 @@ fn a_clock_that_is_years_off_is_named_and_does_no_harm() {
         return;
     }
     let lab = Lab::of(3);
-    lab.kill(3);
+    lab.kill(1);
     // `faketime` itself would stay between the test and the daemon.
     let library = Command::new("faketime").args(["now", "printenv", "LD_PRELOAD"]).ok();
     let mut skewed = Command::new("env");
@@ -207,21 +207,21 @@ fn a_clock_that_is_years_off_is_named_and_does_no_harm() {
         "FAKETIME_DONT_FAKE_MONOTONIC=1",
         "FAKETIME_DISABLE_SHM=1",
     ]);
-    lab.start_with(3, &mut wrap(skewed, &lab.up(3, "")));
+    lab.start_with(1, &mut wrap(skewed, &lab.up(1, "")));
     lab.await_health(3);
     let invitation = lab.rota(1, "invite").ok();
     // The skewed box must lead, so the others take turns at dying until it does.
     until("the skewed box to lead", || {
-        let leader = lab.leader(3);
-        if leader != 3 {
+        let leader = lab.leader(1);
+        if leader != 1 {
             lab.kill(leader);
-            lab.leader(3);
+            lab.leader(1);
             lab.start(leader, "");
             lab.await_health(3);
         }
-        lab.leader(3) == 3
+        lab.leader(1) == 1
     });
-    assert!(lab.rota(1, "status").ok().contains("n3: its clock is 3650d ahead"));
+    assert!(lab.rota(1, "status").ok().contains("n1: its clock is 3650d ahead"));
     let job = lab.submit(3, "--wait --time 1m", "true");
     let submitted: jiff::Timestamp =
         lab.job(3, &job)["submitted_at"].as_str().unwrap().parse().unwrap();

@@ -13,7 +13,7 @@ fn without_a_quorum_reads_are_stale_and_writes_name_the_missing() {
     let lab = Lab::of(3);
     let job = lab.submit(3, "--hold", "true");
     lab.job(3, &job);
-    [1, 2].map(|node| lab.kill(node));
+    (1..=2).for_each(|node| lab.kill(node));
     let status = lab.status(3);
     assert_eq!((&status["stale"], &status["leader"]), (&json!(true), &json!(null)));
     let outcome = lab.rota(3, &format!("job {job}")).outcome();
@@ -33,7 +33,7 @@ fn a_survivor_becomes_a_new_cluster_that_the_others_can_join() {
     let pids = ["n1", "n2", "n3"].map(|node| lab.await_lines(node, 1)[0].parse().unwrap());
     lab.rota(3, "recover --yes").fails(2, "has a quorum");
     let nodes = jobs.each_ref().map(|job| lab.job(3, job)["node"].clone());
-    [1, 2].map(|node| lab.kill(node));
+    (1..=2).for_each(|node| lab.kill(node));
 
     let outcome = lab.rota(3, "recover").outcome();
     assert!(outcome.code == 2 && outcome.stdout.contains("is lost"), "{outcome:?}");
@@ -46,7 +46,7 @@ fn a_survivor_becomes_a_new_cluster_that_the_others_can_join() {
     lab.rota(3, "job 999").fails(2, "there is no job");
 
     // The old cluster comes back, and the two leave each other alone.
-    [1, 2].map(|node| lab.start(node, ""));
+    (1..=2).for_each(|node| lab.start(node, ""));
     assert_eq!(lab.status(1)["stale"], false);
     assert_eq!(lab.status(3)["nodes"].as_array().unwrap().len(), 1);
     for node in [1, 2] {
@@ -64,7 +64,7 @@ fn a_survivor_becomes_a_new_cluster_that_the_others_can_join() {
 fn a_copy_of_the_last_folder_can_be_recovered() {
     let lab = Lab::of(2);
     let job = lab.submit(1, "--hold", "true");
-    [1, 2].map(|node| lab.kill(node));
+    (1..=2).for_each(|node| lab.kill(node));
     Command::new("cp").arg("-a").args([lab.dir(1), lab.dir(3)]).ok();
     lab.up(3, "").fails(1, "see `rota recover`");
     lab.rota(3, "recover --yes").ok();

@@ -1,0 +1,155 @@
+//! What really happened, kept apart from the ledger and held against it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+use rota_ledger::{Applied, Job, Ledger};
+use rota_model::{GrantId, JobId, JobSpec, JobState, NodeId, Resources};
+
+use crate::keeper::exit_of;
+
+pub const SEATS: u32 = 2;
+
+/// How often each notable thing came about.
+pub type Tally = BTreeMap<&'static str, u64>;
+
+#[derive(Debug)]
+pub struct Violation(pub String);
+
+macro_rules! ensure {
+    ($holds:expr, $($violation:tt)*) => {
+        if !$holds {
+            return Err($crate::Violation(format!($($violation)*)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+#[derive(Default)]
+pub struct Audit {
+    /// No fault is one that may disturb a job.
+    pub is_gentle: bool,
+    pub acknowledged: Vec<(JobId, String)>,
+    specs: BTreeMap<JobId, Arc<JobSpec>>,
+    finished: BTreeMap<JobId, Arc<Job>>,
+    /// Each start of each task, and whether it came to an exit.
+    runs: BTreeMap<(JobId, u32), Vec<(GrantId, bool)>>,
+    pub tally: Tally,
+}
+
+fn seats(spec: &JobSpec) -> u32 {
+    spec.demand.licenses.values().sum()
+}
+
+impl Audit {
+    pub fn count(&mut self, event: &'static str) {
+        *self.tally.entry(event).or_default() += 1;
+    }
+
+    /// In ticks. An array's tasks are mostly short enough for ranges.
+    pub fn length_of(&self, job: JobId, rng: &mut Rng) -> u32 {
+        let is_short = self.specs[&job].array.is_some() && rng.u8(..20) > 0;
+        if is_short { 0 } else { [rng.u32(..10), rng.u32(..100)][rng.usize(..2)] }
+    }
+
+    pub fn started(&mut self, job: JobId, task: u32, grant: GrantId) {
+        let runs = self.runs.entry((job, task)).or_default();
+        runs.push((grant, false));
+        let is_rerun = runs.len() > 1;
+        self.count(if is_rerun { "rerun" } else { "run" });
+    }
+
+    pub fn exited(&mut self, job: JobId, task: u32, grant: GrantId) {
+        let runs = self.runs.entry((job, task)).or_default();
+        runs.iter_mut()
+            .filter(|(run, _)| *run == grant)
+            .for_each(|(_, has_exited)| *has_exited = true);
+    }
+
+    /// `ledger` is the state after `applied`, or a later one.
+    pub fn committed(&mut self, ledger: &Ledger, applied: Applied) -> Result<(), Violation> {
+        for job in ledger.jobs().chain(applied.finished.iter().map(|finished| &finished.job)) {
+            self.specs.entry(job.id).or_insert_with(|| job.spec.clone());
+        }
+        for job in applied.finished.into_iter().map(|finished| finished.job) {
+            ensure!(
+                self.finished.insert(job.id, job.clone()).is_none(),
+                "G2: job {} ended twice",
+                job.id
+            );
+        }
+        let (mut granted, mut charged) = (0, BTreeMap::<NodeId, Resources>::new());
+        for (_, grant) in ledger.grants() {
+            granted += seats(&self.specs[&grant.job]);
+            charged
+                .entry(grant.node)
+                .and_modify(|sum| *sum = sum.plus(grant.charge))
+                .or_insert(grant.charge);
+        }
+        ensure!(granted <= SEATS, "G3: {granted} seats are granted");
+        for (node, charge) in charged {
+            let fits =
+                ledger.member(node).is_some_and(|member| member.host.capacity.covers(charge));
+            ensure!(fits, "G3: node {node} has been granted {charge}");
+        }
+        Ok(())
+    }
+
+    /// Nothing runs without a grant, and no two grants share a task, so nothing runs twice at once.
+    pub fn check_running(
+        &self,
+        truth: &Ledger,
+        running: impl Iterator<Item = (GrantId, JobId, u32)>,
+    ) -> Result<(), Violation> {
+        let mut seen = BTreeSet::new();
+        for (grant, job, task) in running {
+            let is_granted = truth.grant(grant).is_some_and(|grant| grant.tasks.contains(task));
+            ensure!(is_granted, "G2: task {task} of job {job} runs on after grant {grant} is over");
+            ensure!(seen.insert((job, task)), "G2: task {task} of job {job} runs twice at once");
+        }
+        Ok(())
+    }
+
+    /// When every job has ended.
+    pub fn check_ends(&self) -> Result<(), Violation> {
+        for (id, name) in &self.acknowledged {
+            let is_kept = self.finished.get(id).is_some_and(|job| job.spec.name == *name);
+            ensure!(is_kept, "G1: job {id} was acknowledged, and is lost");
+        }
+        let mut names = BTreeSet::new();
+        for job in self.finished.values() {
+            ensure!(names.insert(&job.spec.name), "G1: request {} made two jobs", job.spec.name);
+            job.all_tasks().iter().try_for_each(|task| self.check_task(job, task))?;
+        }
+        ensure!(!self.is_gentle || !self.tally.contains_key("freeze"), "G4: a job was frozen");
+        Ok(())
+    }
+
+    fn check_task(&self, job: &Job, task: u32) -> Result<(), Violation> {
+        let runs = self.runs.get(&(job.id, task)).map_or(&[][..], Vec::as_slice);
+        let endings: Vec<_> =
+            job.endings.iter().filter(|(_, tasks)| tasks.contains(task)).collect();
+        let story =
+            || format!("task {task} of job {} ran as {runs:?}, and ended as {endings:?}", job.id);
+        let [(ending, _)] = endings[..] else { return Err(Violation(format!("G2: {}", story()))) };
+        let real_exit =
+            runs.last().filter(|(_, has_exited)| *has_exited).map(|(grant, _)| exit_of(*grant));
+        ensure!(
+            ending.result.exit.is_none()
+                || ending.result.exit == real_exit
+                || is_refused(job, ending.result.exit),
+            "G2: {}",
+            story()
+        );
+        ensure!(job.spec.requeue || runs.len() <= 1, "G2, at most once: {}", story());
+        let is_undisturbed = runs.len() <= 1 && ending.result.state != JobState::Lost;
+        ensure!(!self.is_gentle || is_undisturbed, "G4: {}", story());
+        Ok(())
+    }
+}
+
+/// Every box has refused the job, which then fails without having run.
+fn is_refused(job: &Job, exit: Option<rota_model::Exit>) -> bool {
+    job.refusal.is_some() && exit == Some(rota_model::Exit::CANNOT_START)
+}
