@@ -221,7 +221,11 @@ fn a_clock_that_is_years_off_is_named_and_does_no_harm() {
         }
         lab.leader(1) == 1
     });
-    assert!(lab.rota(1, "status").ok().contains("n1: its clock is 3650d ahead"));
+    let (status, offset) =
+        (lab.rota(1, "status").ok(), lab.node(2, 1)["clock_offset_seconds"].as_i64());
+    assert!(status.contains("n1: its clock is 36") && status.contains(" ahead"), "{status}");
+    assert!((offset.unwrap() - 3650 * 86_400).abs() < 5, "{status}");
+    println!("{status}");
     let job = lab.submit(3, "--wait --time 1m", "true");
     let submitted: jiff::Timestamp =
         lab.job(3, &job)["submitted_at"].as_str().unwrap().parse().unwrap();

@@ -1,6 +1,8 @@
 //! rota's bytes: one encoding, frames for streams, and checksummed blocks for files.
 
 pub mod file;
+#[cfg(any(test, feature = "testing"))]
+pub mod golden;
 
 mod codec;
 mod frame;

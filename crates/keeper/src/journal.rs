@@ -12,7 +12,7 @@ use rota_format::file::{self, AtPath, Blocks, FileError, Format};
 use rota_model::{BootId, Exit, JobState, Progress, TaskResult, TaskSet};
 use serde::{Deserialize, Serialize};
 
-const FORMAT: Format = Format { magic: *b"rotajrnl", version: 1 };
+pub(crate) const FORMAT: Format = Format { magic: *b"rotajrnl", version: 1 };
 
 /// Enough to find a dead keeper's processes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

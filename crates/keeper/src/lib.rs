@@ -13,6 +13,8 @@ mod account;
 mod clock;
 mod control;
 mod family;
+#[cfg(test)]
+mod formats;
 mod journal;
 mod keeper;
 mod launch;

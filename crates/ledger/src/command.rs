@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use rota_model::api::Verb;
 use rota_model::{
-    Blob, BootId, Digest, GrantId, Host, JobId, JobSpec, NodeId, Policy, Progress, Refusal,
+    Blob, BootId, Digest, GrantId, Host, JobId, JobSpec, Life, NodeId, Policy, Progress, Refusal,
     RequestId, Service, Target, TaskSet, Timestamp, Trust, limits,
 };
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,7 @@ pub enum Command {
     Grant(Placement),
     Report {
         node: NodeId,
+        life: Life,
         grant: GrantId,
         progress: Progress,
     },

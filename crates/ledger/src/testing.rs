@@ -172,7 +172,7 @@ impl Lab {
 
     pub fn report(&mut self, grant: GrantId, progress: Progress) -> Verdict {
         let node = self.ledger.grant(grant).map(|grant| grant.node).unwrap_or_default();
-        self.run(Command::Report { node, grant, progress })
+        self.run(Command::Report { node, life: Default::default(), grant, progress })
     }
 
     /// Finished or not.

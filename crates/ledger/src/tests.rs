@@ -3,11 +3,12 @@ use std::time::Duration;
 use proptest::prelude::*;
 use rota_model::api::{Outcome, Verb};
 use rota_model::{
-    BootId, Digest, GrantId, JobId, JobState, NodeId, Progress, Refusal, Target, TaskSet, Trust,
+    Blob, BootId, Digest, GrantId, Host, JobId, JobState, Life, NodeId, Progress, Refusal, Release,
+    Target, TaskSet, Trust, limits,
 };
 
 use crate::testing::{Lab, exited, host, job, license, newcomer};
-use crate::{Action, Command, Ledger, Newcomer, Placement};
+use crate::{Action, Charter, Command, Content, Ledger, NewJob, Newcomer, Placement};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -156,8 +157,19 @@ fn a_superseded_attempt_has_no_say() {
 
     let second = lab.grant(id, 2);
     let progress = exited(TaskSet::one(0), 9, SECOND);
-    assert!(lab.run(Command::Report { node, grant, progress: progress.clone() }).is_err());
-    assert!(lab.run(Command::Report { node, grant: second, progress }).is_err());
+    assert!(
+        lab.run(Command::Report {
+            node,
+            life: Default::default(),
+            grant,
+            progress: progress.clone()
+        })
+        .is_err()
+    );
+    assert!(
+        lab.run(Command::Report { node, life: Default::default(), grant: second, progress })
+            .is_err()
+    );
     assert_eq!(lab.job(id).state(), JobState::Running);
 }
 
@@ -216,6 +228,78 @@ fn admission_needs_a_live_invitation_the_same_trust_and_a_free_name() {
     assert_eq!(lab.run(admit(secret, Trust::Root, 4, 4)), Err(Refusal::BadInvitation));
 }
 
+#[test]
+fn a_dead_daemons_late_report_does_not_free_what_its_successor_runs() {
+    let mut lab = Lab::new(&[1]);
+    let job = lab.submit("once");
+    let (node, grant) = (NodeId(1), lab.grant(job, 1));
+    let late =
+        Command::Report { node, life: Life::default(), grant, progress: Progress::untouched() };
+    let restarted = Host { life: Life { number: 1, nonce: 1 }, ..host(node, 1) };
+    lab.must(Command::Announce { node, host: restarted });
+    assert_eq!(lab.run(late), Err(Refusal::Outdated));
+    assert_eq!(lab.run(Command::Announce { node, host: host(node, 1) }), Err(Refusal::Outdated));
+    assert_eq!(lab.job(job).state(), JobState::Running);
+}
+
+#[test]
+fn once_all_nodes_are_upgraded_an_older_version_is_refused_by_name() {
+    let mut lab = Lab::new(&[1, 1]);
+    let announce = |node, level| {
+        let release = Release { name: format!("0.{level}"), level };
+        Command::Announce { node: NodeId(node), host: Host { release, ..host(NodeId(node), 1) } }
+    };
+    for (node, level) in [(1, 2), (1, 1), (1, 2), (2, 2)] {
+        lab.must(announce(node, level));
+    }
+    let refusal = Refusal::TooOld { node: "0.1".into(), cluster: "0.2".into() };
+    assert_eq!(lab.run(announce(1, 1)), Err(refusal));
+}
+
+#[test]
+fn one_users_full_queue_shuts_out_only_that_user() {
+    let mut lab = Lab::new(&[1]);
+    let bytes = Some(Blob::from(vec![b'#'; limits::SCRIPT_BYTES]));
+    let mut submit = |user, number| {
+        let script = Some(Content { digest: Digest([number; 32]), bytes: bytes.clone() });
+        lab.ask(user, Action::Submit(NewJob { script, ..job("") }))
+    };
+    (1..=128).for_each(|number| drop(submit("ana", number).unwrap()));
+    assert!(matches!(submit("ana", 129), Err(Refusal::QueueFull(_))));
+    submit("bo", 129).unwrap();
+    lab.control("ana", Verb::Cancel, JobId(1)).unwrap();
+    lab.submit("");
+}
+
+#[test]
+fn a_shutdown_costs_no_attempt_even_if_its_end_is_never_reported() {
+    let mut lab = Lab::new(&[1]);
+    let (job, node) = (lab.submit(""), NodeId(1));
+    for _ in 0..5 {
+        let grant = lab.grant(job, 1);
+        lab.report(grant, Progress { evicted: true, ..Progress::default() }).unwrap();
+        take(&mut lab, Step::Lose(grant));
+        take(&mut lab, Step::Announce(node));
+    }
+    assert_eq!(lab.job(job).state(), JobState::Pending);
+}
+
+#[test]
+fn a_job_fails_of_a_refusal_only_when_every_box_has_refused() {
+    let mut lab = Lab::new(&[1, 1]);
+    let job = lab.submit("once");
+    let refuse = |lab: &mut Lab, node| {
+        let grant = lab.grant(job, node);
+        lab.report(grant, Progress { refusal: Some("no".into()), ..Progress::untouched() })
+            .unwrap();
+        (lab.job(job).state(), lab.job(job).error.clone())
+    };
+    assert_eq!(refuse(&mut lab, 1), (JobState::Pending, None));
+    lab.must(Command::Pardon);
+    assert_eq!(refuse(&mut lab, 2), (JobState::Pending, None));
+    assert_eq!(refuse(&mut lab, 1), (JobState::Failed, Some("no".into())));
+}
+
 fn tasks() -> impl Strategy<Value = TaskSet> {
     (0..6u32, 0..4u32).prop_map(|(first, count)| (first..first + count).into())
 }
@@ -228,6 +312,8 @@ enum Step {
     Report(GrantId, Progress),
     Lose(GrantId),
     Announce(NodeId),
+    Pardon,
+    Recover(u8),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -236,9 +322,10 @@ fn step() -> impl Strategy<Value = Step> {
     let grant = || (1..12u64).prop_map(GrantId);
     let jobs = ["", "once", "held", "matlab=1", "cpus=2 matlab=2", "array=0-5", "array=0-5%2"];
     let verb = select(vec![Verb::Cancel, Verb::Hold, Verb::Release]);
-    let progress = (tasks(), tasks(), any::<[bool; 4]>()).prop_map(|(done, started, flags)| {
-        let [closed, ended, evicted, failed] = flags;
-        Progress { started, closed, ended, evicted, ..exited(done, failed.into(), SECOND) }
+    let progress = (tasks(), tasks(), any::<[bool; 5]>()).prop_map(|(done, started, flags)| {
+        let [closed, ended, evicted, failed, refused] = flags;
+        let refusal = refused.then(String::new);
+        Progress { started, closed, ended, evicted, refusal, ..exited(done, failed.into(), SECOND) }
     });
     let granted = prop_oneof![Just(TaskSet::one(0)), tasks()];
     prop_oneof![
@@ -248,6 +335,7 @@ fn step() -> impl Strategy<Value = Step> {
         12 => (id(), granted, 1..3u64).prop_map(|(job, tasks, node)| Step::Grant(job, tasks, node)),
         6 => (grant(), progress).prop_map(|(grant, progress)| Step::Report(grant, progress)),
         1 => grant().prop_map(Step::Lose),
+        1 => prop_oneof![9 => Just(Step::Pardon), 1 => any::<u8>().prop_map(Step::Recover)],
         2 => (1..3u64).prop_map(|node| Step::Announce(NodeId(node))),
     ]
 }
@@ -258,7 +346,19 @@ fn take(lab: &mut Lab, step: Step) {
         Step::Control(verb, target) => drop(lab.control("ana", verb, target)),
         Step::Grant(job, tasks, node) => drop(lab.try_grant(job, tasks, node)),
         Step::Report(grant, progress) => drop(lab.report(grant, progress)),
-        Step::Announce(node) => drop(lab.must(Command::Announce { node, host: host(node, 2) })),
+        Step::Announce(node) => drop(lab.run(Command::Announce { node, host: host(node, 2) })),
+        Step::Pardon => drop(lab.must(Command::Pardon)),
+        Step::Recover(key) => {
+            let charter = Charter {
+                authority_key: vec![key].into(),
+                ..lab.ledger.charter().unwrap().clone()
+            };
+            let _ = lab.run(Command::Found {
+                charter,
+                node: NodeId(1),
+                newcomer: newcomer(NodeId(1), 2),
+            });
+        }
         Step::Lose(grant) => {
             let Some(node) = lab.ledger.grant(grant).map(|grant| grant.node) else { return };
             lab.must(Command::Suspect(node));
@@ -275,7 +375,7 @@ proptest! {
         lab.set_policy("licenses.matlab.total = 2");
         for step in steps {
             take(&mut lab, step);
-            let ledger = &lab.ledger;
+            let (ledger, is_recovered) = (&lab.ledger, lab.ledger.member(NodeId(2)).is_none());
             prop_assert!(ledger.seats_used(&license("matlab")) <= 2);
             for (id, member) in ledger.members() {
                 prop_assert!(member.host.capacity.covers(ledger.used_on(id)));
@@ -287,7 +387,8 @@ proptest! {
                 everywhere.sort_unstable();
                 prop_assert!(everywhere.into_iter().eq(job.all_tasks().iter()), "{job:?}");
                 prop_assert_eq!(job.tally().values().sum::<u32>(), job.spec.task_count());
-                prop_assert!(job.spec.requeue || job.most_past_attempts() <= 1);
+                // A recovery leaves it to people whether a job runs again.
+ prop_assert!(job.spec.requeue || job.most_past_attempts() <= 1 || is_recovered);
             }
         }
         // The index that was kept up step by step is the one that a snapshot rebuilds.

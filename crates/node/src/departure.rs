@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rota_ledger::Ledger;
 use rota_model::Condition;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::NodeError;
 use crate::home::Stage;
@@ -15,6 +15,8 @@ use crate::node::{Node, changed, update};
 /// Within the five seconds for which systemd lets a program delay a sleep or a shutdown.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(4);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
+/// A new leader needs a moment to hear who is there.
+const HEIR_NOTICE: Duration = Duration::from_millis(300);
 /// A shutdown signals daemon and keepers at once, and a keeper's word takes a moment.
 const EVICTION_NOTICE: Duration = Duration::from_millis(100);
 
@@ -25,11 +27,15 @@ pub(crate) async fn hand_over(node: &Node) {
         if node.ledger().grants_on(node.id).next().is_some() {
             sleep(EVICTION_NOTICE).await;
         }
+        let mut heir_seen_at = Instant::now();
         loop {
             let read = node.read().await;
             let Ok(leader) = read.leader else { return };
             let mut others = read.present.iter().filter(|(id, _)| **id != node.id);
-            let has_heir = others.any(|(_, other)| other.condition != Condition::Leaving);
+            if others.any(|(_, other)| other.condition != Condition::Leaving) {
+                heir_seen_at = Instant::now();
+            }
+            let has_heir = !node.peers().is_empty() && heir_seen_at.elapsed() < HEIR_NOTICE;
             let is_needed = leader == node.id || read.electorate.contains(&node.id);
             if !(has_heir && is_needed || is_evicting(node, &read.ledger)) {
                 return;

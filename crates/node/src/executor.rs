@@ -90,7 +90,8 @@ impl Executor {
             }
             Action::Report(grant, progress) => {
                 let node = self.node.clone();
-                let report = Command::Report { node: node.id, grant, progress };
+                let report =
+                    Command::Report { node: node.id, life: node.host.life, grant, progress };
                 tokio::spawn(async move { node.insist(&report).await });
             }
             Action::Forget(grant) => {

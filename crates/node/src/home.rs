@@ -22,8 +22,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{NodeError, lock};
 
-const IDENTITY: Format = Format { magic: *b"rotaself", version: 1 };
-const ROSTER: Format = Format { magic: *b"rotapeer", version: 1 };
+pub(crate) const IDENTITY: Format = Format { magic: *b"rotaself", version: 1 };
+pub(crate) const ROSTER: Format = Format { magic: *b"rotapeer", version: 1 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {

@@ -12,6 +12,8 @@ mod discovery;
 mod enroll;
 mod error;
 mod executor;
+#[cfg(test)]
+mod formats;
 mod health;
 mod home;
 mod host;

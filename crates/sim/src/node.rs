@@ -192,9 +192,10 @@ impl Node {
                     keeper.kill();
                 }),
                 Action::Report(grant, progress) => {
-                    daemon
-                        .outbox
-                        .send(Command::Report { node: self.id, grant, progress }, around.raft);
+                    daemon.outbox.send(
+                        Command::Report { node: self.id, life: self.host.life, grant, progress },
+                        around.raft,
+                    );
                 }
                 Action::Forget(id) => drop(self.keepers.remove(&id)),
             }

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use crate::{HISTORY, MayBeFull, Reserve, lock, move_aside};
 
 /// SQLite has no checksums of its own, so each row's record is sealed like a file.
-const RECORD: Format = Format { magic: *b"rota job", version: 1 };
+pub(crate) const RECORD: Format = Format { magic: *b"rota job", version: 1 };
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"rota");
 const SCHEMA_VERSION: u32 = 1;
 /// rota reads only `id`, `serial` and `record`. The rest is for people who query the file.

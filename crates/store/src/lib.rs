@@ -2,6 +2,8 @@
 
 pub mod raft;
 
+#[cfg(test)]
+mod formats;
 mod history;
 mod log;
 mod machine;

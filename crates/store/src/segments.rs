@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::Reserve;
 use crate::raft::{Ballot, LogEntry, Position};
 
-const FORMAT: Format = Format { magic: *b"rota log", version: 1 };
+pub(crate) const FORMAT: Format = Format { magic: *b"rota log", version: 1 };
 const SEGMENT_BYTES: u64 = 4 << 20;
 /// A flush that changes a file's size must flush its metadata too, which takes about twice as long.
 /// So the file grows by zeros, this far ahead of the records.

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use crate::lock;
 use crate::raft::{LogId, Members, Position, SnapshotMeta, StoredMembership};
 
-const FORMAT: Format = Format { magic: *b"rotasnap", version: 1 };
+pub(crate) const FORMAT: Format = Format { magic: *b"rotasnap", version: 1 };
 
 #[derive(Serialize, Deserialize)]
-struct Cover {
+pub(crate) struct Cover {
     through: Option<Position>,
     members_since: Option<Position>,
     members: Members,

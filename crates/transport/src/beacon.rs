@@ -15,7 +15,7 @@ pub const DISCOVERY_PORT: u16 = 7683;
 const EVERYONE: (Ipv4Addr, u16) = (Ipv4Addr::BROADCAST, DISCOVERY_PORT);
 
 #[derive(Serialize, Deserialize)]
-struct Beacon {
+pub(crate) struct Beacon {
     authority: Digest,
     node: NodeId,
     port: u16,

@@ -2,6 +2,8 @@
 
 mod beacon;
 mod dial;
+#[cfg(test)]
+mod formats;
 mod identity;
 mod invitation;
 mod network;

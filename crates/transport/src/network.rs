@@ -40,7 +40,7 @@ pub enum Expulsion {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Rebuff {
+pub(crate) enum Rebuff {
     NotListed { roster_version: u64 },
     Copied,
 }

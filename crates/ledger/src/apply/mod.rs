@@ -51,7 +51,11 @@ impl Ledger {
             Command::Announce { node, host } => self.announce(*node, host)?,
             Command::Suspect(node) => self.suspect(*node)?,
             Command::Grant(placement) => self.place(placement)?,
-            Command::Report { node, grant, progress } => self.report(*node, *grant, progress)?,
+            Command::Report { node, life, grant, progress } => {
+                // An earlier daemon may have handed back a grant that a later one has launched.
+                ensure_current(self.member(*node).is_some_and(|member| member.host.life == *life))?;
+                self.report(*node, *grant, progress)?;
+            }
             Command::ExtendLeases => self.extend_leases(),
             Command::Expire { grant, suspicion } => self.expire(*grant, *suspicion)?,
         }

@@ -1,7 +1,7 @@
 //! Serves the Unix socket that commands talk to.
 
 mod attach;
-mod backup;
+pub(crate) mod backup;
 mod jobs;
 mod logs;
 mod quota;

@@ -3,7 +3,7 @@
 mod failover;
 mod incoming;
 mod outgoing;
-mod wire;
+pub(crate) mod wire;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
-use openraft::{Config, SnapshotPolicy, StepDownPolicy};
+use openraft::{Config, SnapshotPolicy};
 use rota_model::NodeId;
 use rota_store::raft::Raft;
 use rota_store::{LogStore, Machine};
@@ -42,7 +42,6 @@ pub(crate) async fn start(
         enable_pre_vote: Some(true),
         // A leader that restarts may have sent entries that it had not flushed.
         enable_leader_restore: Some(false),
-        removed_leader_step_down: StepDownPolicy::After(0),
         broadcast_submitted_on_append: Some(true),
         // The machine says when, by bytes.
         snapshot_policy: SnapshotPolicy::Never,

@@ -39,7 +39,7 @@ impl RaftCall {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Append {
+pub(crate) struct Append {
     ballot: Ballot,
     previous: Option<Position>,
     entries: Vec<LogEntry>,
@@ -47,7 +47,7 @@ pub(super) struct Append {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Appended {
+pub(crate) enum Appended {
     Through(Option<Position>),
     Conflict { at: Position, hint: Option<Vec<Position>> },
     Outvoted(Ballot),
@@ -61,7 +61,7 @@ pub(crate) struct Candidacy {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Cast {
+pub(crate) struct Cast {
     ballot: Ballot,
     granted: bool,
     last: Option<Position>,

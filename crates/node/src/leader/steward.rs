@@ -37,6 +37,7 @@ pub(super) async fn run(node: &Arc<Node>, began: Instant) -> Infallible {
             }
             continue;
         }
+        abdicate(node).await;
         dismiss(node, &ledger).await;
         tokio::select! {
             () = changed(&mut roster) => {}
@@ -58,8 +59,8 @@ async fn next_change(
         // An earlier leader died between the two steps of a change.
         joint => return joint.last().cloned().map(ChangeMembers::ReplaceAllVoters),
     };
-    // A leader without a vote is on its way out, and its successor decides.
-    ledger.member(node.id).filter(|_| voters.contains(&node.id))?;
+    // The cluster is still being founded.
+    ledger.member(node.id)?;
     let members: BTreeSet<NodeId> = ledger.named_members().map(|(id, _)| id).collect();
     let (newcomers, leavers) = (&members - nodes, &(nodes - &members) - voters);
     if !newcomers.is_empty() {
@@ -79,6 +80,15 @@ async fn next_change(
         tracing::info!("the voters will be {}", names.join(", "));
         ChangeMembers::ReplaceAllVoters(chosen)
     })
+}
+
+/// openraft lets a leader go on leading after it has lost its vote.
+async fn abdicate(node: &Node) {
+    let (voters, ready) = (node.voters(), node.ready());
+    let heir = voters.iter().max_by_key(|id| ready.contains(id));
+    if let Some(heir) = heir.filter(|_| !voters.contains(&node.id)) {
+        let _ = node.raft.trigger().transfer_leader(*heir).await;
+    }
 }
 
 /// A node that is cut off while it still votes could take the quorum with it.

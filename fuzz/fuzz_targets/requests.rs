@@ -1,0 +1,31 @@
+//! Whatever a local user may send to a node, through the ledger and the planner.
+#![no_main]
+
+use rota_ledger::testing::{Lab, job};
+use rota_ledger::{Action, Command, NewJob};
+use rota_model::NodeId;
+use rota_model::api::{Request, Write};
+use rota_planner::{Cluster, Reasons, plan};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Ok(Request::Write { write, .. }) = rota_format::decode(bytes) else { return };
+    let action = match write {
+        Write::Submit(submission) => {
+            Action::Submit(NewJob { spec: submission.spec.into(), ..job("") })
+        }
+        Write::Control(verb, targets) => Action::Control(verb, targets),
+        Write::SetPolicy(policy) => Action::SetPolicy(policy),
+        Write::SetService { node, service } => Action::SetService { node, service },
+    };
+    let mut lab = Lab::new(&[2, 4]);
+    lab.submit("array=1-9:2");
+    let _ = lab.ask("root", action);
+    let cluster = Cluster { ready: [NodeId(1), NodeId(2)].into(), voters: 1 };
+    for placement in plan(&lab.ledger, &cluster) {
+        lab.must(Command::Grant(placement));
+    }
+    let reasons = Reasons::new(&lab.ledger, &cluster);
+    for job in lab.ledger.jobs() {
+        let _ = (reasons.of(job), job.tally(), job.spec.array.as_ref().map(ToString::to_string));
+    }
+});

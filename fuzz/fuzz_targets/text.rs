@@ -1,0 +1,47 @@
+//! Each parser of what people type or save.
+#![no_main]
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use rota_model::units::{format_duration, parse_duration, parse_size};
+use rota_model::{Array, JobId, OutputPattern, Policy, Script, Target, TaskNames, interpreter};
+use rota_transport::Invitation;
+
+libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
+    let (parser, bytes) = input;
+    let text = String::from_utf8_lossy(bytes);
+    match parser % 8 {
+        0 => drop(parse_size(&text)),
+        1 => {
+            if let Ok(span) = parse_duration(&text) {
+                assert_eq!(
+                    parse_duration(&format_duration(span)).unwrap().as_secs(),
+                    span.as_secs()
+                );
+            }
+        }
+        2 => {
+            if let Ok(array) = text.parse::<Array>() {
+                let last = array.size() - 1;
+                assert_eq!(array.task_of(array.index_of(last).unwrap()), Some(last));
+                assert_eq!(array.to_string().parse::<Array>().unwrap().size(), array.size());
+            }
+        }
+        3 => drop(text.parse::<Target>()),
+        4 => drop(text.parse::<Invitation>()),
+        5 => {
+            if let Ok(policy) = Policy::try_from(text.into_owned()) {
+                // Every node parses the stored text again.
+                assert_eq!(Policy::try_from(policy.source().to_owned()), Ok(policy));
+            }
+        }
+        6 => drop(Script::clean(bytes).map(|script| interpreter(&script.text).is_some())),
+        _ => {
+            let names =
+                TaskNames { job: JobId(1), task: 2, index: 3, job_name: "a", user: "b", node: "c" };
+            let _ = OutputPattern::new(OsString::from_vec(bytes.into()))
+                .map(|pattern| pattern.expand(&names));
+        }
+    }
+});
