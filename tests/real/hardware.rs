@@ -148,7 +148,7 @@ impl Hardware {
 
     pub fn cut_power(&self, nodes: &[u8]) {
         let processes = || nodes.iter().flat_map(|node| self.processes(*node));
-        let signal = |signal| processes().map(|pid| kill(pid, signal)).count();
+        let signal = |signal| processes().inspect(|pid| _ = kill(*pid, signal)).count();
         // Stopped first, so that none lives to record another's death.
         until("the processes to stop", || signal(Signal::SIGSTOP) == signal(Signal::SIGSTOP));
         until("the processes to end", || signal(Signal::SIGKILL) == 0);

@@ -310,7 +310,7 @@ impl Drop for Lab {
             let _ = child.kill().and(child.wait());
         }
         until("the lab's processes to end", || {
-            self.processes().into_iter().map(|pid| kill(pid, Signal::SIGKILL)).count() == 0
+            self.processes().into_iter().inspect(|pid| _ = kill(*pid, Signal::SIGKILL)).count() == 0
         });
         if std::thread::panicking() {
             if std::env::var_os("ROTA_TEST_KEEP").is_some() {
