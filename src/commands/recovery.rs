@@ -35,7 +35,7 @@ fn save(path: &Path, contents: &[u8]) -> io::Result<()> {
     }
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
-    let mut draft = NamedTempFile::new_in(folder)?;
+    let mut draft = NamedTempFile::new_in(folder).map_err(|error| error.kind())?;
     draft.write_all(contents)?;
     draft.as_file().sync_all()?;
     draft.persist(&path)?;
@@ -47,7 +47,7 @@ pub fn restore(path: &Path) -> Result<()> {
         fs::read(path).map_err(|cause| Error::Unreadable { path: path.into(), cause, hint: "" })?;
     let Restored { held, finished, known } = connect()?.restore(&contents)?;
     line(format_args!(
-        "Restored the policy, {held} unfinished jobs and {finished} finished ones."
+        "Restored the policy, and added jobs: {held} unfinished, {finished} finished."
     ))?;
     if known > 0 {
         line(format_args!("The cluster had {known} more already, and they stay as they are."))?;
@@ -79,7 +79,7 @@ pub fn recover(is_confirmed: bool) -> Result<()> {
     let status = client.status()?;
     if let Some(no_quorum) = &status.stale {
         let changed_at = show::local_time(status.value.changed_at);
-        line(format_args!("The way that loses nothing: {no_quorum}."))?;
+        line(format_args!("Right now {no_quorum}. That would lose nothing."))?;
         line(format_args!(
             "This node's last change is from {changed_at}. Recover on the survivor with the latest.\n"
         ))?;

@@ -108,7 +108,7 @@ pub fn jobs(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()>
 }
 
 pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
-    let Status { leader, node, nodes, licenses, tasks, spare_voters, .. } = &reading.value;
+    let Status { leader, node, nodes, licenses, tasks, spare_voters, warning, .. } = &reading.value;
     let nodes = nodes.iter().map(|node| {
         json!({
             "name": node.name,
@@ -129,6 +129,7 @@ pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> 
     let status = json!({
         "leader": leader,
         "node": node,
+        "warning": warning,
         "may_fail": spare_voters,
         "depends_on": status::indispensable(&reading.value),
         "nodes": nodes.collect::<Vec<_>>(),

@@ -87,6 +87,9 @@ pub fn tables(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
     }));
     table::write(out, &rows)?;
     writeln!(out, "\n{}", tolerance(&status.value))?;
+    if let Some(warning) = &status.value.warning {
+        writeln!(out, "{}: {}", status.value.node, plain(warning))?;
+    }
     for node in nodes {
         let is_mixed = nodes.iter().any(|other| other.version != node.version);
         let version = is_mixed.then(|| format!("it runs rota {}", node.version));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::hardware::NEEDS;
 use crate::lab::{GATE, Lab, number};
-use crate::run::{Run, must_skip, until};
+use crate::run::{Run, is_alive, must_skip, until};
 
 fn log_file(lab: &Lab, node: u8) -> PathBuf {
     lab.dir(node).join("raft-log/0000000001.log")
@@ -70,6 +70,66 @@ fn a_torn_write_is_dropped_and_lost_entries_are_noticed() {
     until("the node to start over", || lab.log(3).contains("has lost entries"));
     lab.await_health(3);
     assert!(jobs.iter().all(|job| lab.job(3, job)["state"] == "held"));
+}
+
+/// Returns a pair whose voter is down, and has lost a job that the other node has.
+fn pair_with_a_lost_tail() -> (Lab, String) {
+    let lab = Lab::of(2);
+    let before = end_of(&fs::read(log_file(&lab, 1)).unwrap());
+    let jobs = [(); 4].map(|()| lab.submit(1, "--hold", "true"));
+    lab.job(2, &jobs[3]);
+    lab.kill(1);
+    change(log_file(&lab, 1), |bytes| bytes.truncate(before));
+    (lab, jobs[3].clone())
+}
+
+#[test]
+fn a_lone_voter_that_has_lost_entries_does_not_lead() {
+    let (lab, job) = pair_with_a_lost_tail();
+    lab.start(1, "");
+    until("the voter to notice", || lab.log(1).contains("has lost entries"));
+    lab.rota(2, "recover --yes").ok();
+    assert_eq!(lab.job(2, &job)["state"], "held");
+    lab.kill(1);
+    lab.join(1, 2);
+    assert_eq!(lab.job(1, &job)["state"], "held");
+}
+
+#[test]
+fn a_node_does_not_follow_a_leader_that_has_lost_entries() {
+    let (lab, job) = pair_with_a_lost_tail();
+    lab.kill(2);
+    lab.start(1, "");
+    lab.status(1);
+    lab.start(2, "");
+    lab.await_exit(2, "leader has lost changes");
+    lab.rota(2, "recover --yes").ok();
+    lab.start(2, "");
+    assert_eq!(lab.job(2, &job)["state"], "held");
+}
+
+#[test]
+fn a_job_whose_files_are_damaged_or_deleted_does_not_run_twice() {
+    let lab = Lab::of(1);
+    for (count, is_deleted) in [(1, true), (2, false)] {
+        let job = lab.submit(1, "--no-requeue", &format!("echo $$ >> pids; {GATE}"));
+        let pid = lab.await_lines("pids", count)[count - 1].parse().unwrap();
+        lab.kill(1);
+        let work = lab.dir(1).join("work");
+        if is_deleted {
+            fs::remove_dir_all(work).unwrap();
+        } else {
+            lab.open_gate();
+            let socket = work.join("2.sock");
+            until("the keeper to end", || {
+                std::os::unix::net::UnixStream::connect(&socket).is_err()
+            });
+            change(work.join("2.journal"), |bytes| bytes[40] ^= 1);
+        }
+        lab.start(1, "");
+        assert_eq!(lab.ended(1, &job)["state"], "lost");
+        assert!(!is_alive(pid) && lab.read("pids").lines().count() == count);
+    }
 }
 
 #[test]

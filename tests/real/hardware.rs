@@ -127,6 +127,8 @@ impl Hardware {
 
     pub fn free_disk(&self, node: u8) {
         fs::remove_file(self.file(node, "").join("filler")).unwrap();
+        // Or a power cut would bring the file back.
+        File::open(self.file(node, "")).unwrap().sync_all().unwrap();
     }
 
     /// While it is frozen, every write to the disk waits.

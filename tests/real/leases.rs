@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::lab::{GATE, Lab, number, wrap};
@@ -11,6 +12,10 @@ use crate::run::{Run, is_alive, must_skip, until};
 /// Writes its attempt's number fifty times a second.
 const TICKER: &str =
     "echo $$ >> pids; until [ -e gate ]; do echo $ROTA_ATTEMPT >> ticks; sleep 0.02; done";
+
+fn parent(pid: i32) -> i32 {
+    procfs::process::Process::new(pid).unwrap().stat().unwrap().ppid
+}
 
 fn is_stopped(pid: i32) -> bool {
     procfs::process::Process::new(pid).unwrap().stat().unwrap().state == 'T'
@@ -41,6 +46,20 @@ fn a_job_whose_daemon_stays_dead_is_frozen_before_it_runs_elsewhere() {
     let ticks = lab.read("ticks");
     assert!(ticks.lines().is_sorted() && ticks.starts_with('1'), "the attempts overlap");
     assert_eq!(lab.read("once"), "\n");
+}
+
+#[test]
+fn a_job_does_not_outlive_all_of_its_guardians() {
+    let lab = Lab::of(1);
+    lab.submit(1, "", "sleep 600 & echo $$ >> pids; echo $! >> pids; wait");
+    let pids: Vec<i32> =
+        lab.await_lines("pids", 2).iter().map(|pid| pid.parse().unwrap()).collect();
+    let guardians = [parent(pids[0]), parent(parent(pids[0]))].map(Pid::from_raw);
+    lab.kill(1);
+    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+        guardians.iter().for_each(|pid| kill(*pid, signal).unwrap());
+    }
+    until("the job to end", || !pids.iter().any(|pid| is_alive(*pid)));
 }
 
 #[test]
@@ -77,11 +96,10 @@ fn a_shutdowns_sigterm_requeues_a_job_at_once() {
     let job = lab.submit(1, "", TICKER);
     let pid = lab.await_lines("pids", 1)[0].parse().unwrap();
     let node = number(&lab.job(1, &job)["node"]);
-    let parent = |pid| procfs::process::Process::new(pid).unwrap().stat().unwrap().ppid;
     let family = [pid, parent(pid), parent(parent(pid))];
     lab.signal(node, Signal::SIGTERM);
     for pid in family {
-        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), Signal::SIGTERM);
+        let _ = kill(Pid::from_raw(pid), Signal::SIGTERM);
     }
     lab.await_lines("pids", 2);
     lab.open_gate();

@@ -31,6 +31,25 @@ fn boxes_that_stop_together_leave_the_last_a_quorum() {
 }
 
 #[test]
+fn a_restart_of_one_of_three_leaves_no_single_box_to_depend_on() {
+    let lab = Lab::of(3);
+    lab.end(1, Signal::SIGTERM);
+    let leader = lab.leader(2);
+    lab.kill(leader);
+    lab.start(1, "");
+    lab.rota(1, "submit --hold -- true").ok();
+}
+
+#[test]
+fn after_all_stop_at_once_any_majority_is_a_quorum() {
+    let lab = Lab::of(5);
+    (1..=5).for_each(|node| lab.signal(node, Signal::SIGTERM));
+    (1..=5).for_each(|node| lab.await_exit(node, ""));
+    (2..=4).for_each(|node| lab.start(node, ""));
+    lab.rota(3, "submit --hold -- true").ok();
+}
+
+#[test]
 fn a_voter_that_stays_away_is_replaced() {
     let lab = Lab::of(3);
     lab.join(4, 1);
@@ -126,7 +145,7 @@ fn a_wiped_box_that_starts_alone_is_told_how_to_rejoin() {
     lab.kill(3);
     lab.wipe(3);
     lab.start(3, "");
-    until("the advice", || lab.log(3).contains("a node of another cluster calls"));
+    until("the advice", || lab.rota(3, "status").ok().contains("a node of another cluster calls"));
     until("the old node to be down", || lab.node(1, 3)["state"] == "down");
 }
 

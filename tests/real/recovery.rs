@@ -95,8 +95,8 @@ fn a_backup_of_a_live_cluster_comes_back_in_another() {
     let saved = std::fs::read(lab.path("saved")).unwrap();
     lab.write("cut", &saved[..saved.len() - 17]);
     lab.rota(4, "restore cut").fails(2, "no whole backup");
-    assert!(lab.rota(4, "restore saved").ok().contains("2 unfinished jobs and 1 finished"));
-    assert!(lab.rota(4, "restore saved").ok().contains("0 unfinished jobs and 0 finished"));
+    assert!(lab.rota(4, "restore saved").ok().contains("2 unfinished, 1 finished"));
+    assert!(lab.rota(4, "restore saved").ok().contains("0 unfinished, 0 finished"));
     assert_eq!(lab.job(4, &finished), record);
     assert!(jobs.iter().all(|job| lab.job(4, job)["state"] == "held"));
     lab.open_gate();

@@ -50,7 +50,7 @@ pub struct Agent {
 struct Kept {
     progress: Progress,
     has_news: bool,
-    keeper_gone: bool,
+    has_whole_record: bool,
     cancelled: TaskSet,
     lease_until: Option<Uptime>,
     killed: bool,
@@ -79,10 +79,11 @@ impl Agent {
         }
     }
 
-    /// A keeper is gone, and so are its processes. `progress` is what it left on disk.
-    pub fn bury(&mut self, grant: GrantId, progress: Progress) {
+    /// A keeper is gone, and so are its processes. `progress` is what it left on disk, which
+    /// `is_whole` unless it was found damaged.
+    pub fn bury(&mut self, grant: GrantId, progress: Progress, is_whole: bool) {
         self.observe(grant, Progress { ended: true, ..progress });
-        self.kept.entry(grant).and_modify(|kept| kept.keeper_gone = true);
+        self.kept.entry(grant).and_modify(|kept| kept.has_whole_record = is_whole);
     }
 
     /// `ledger` must be no older than the one last given to this agent.
@@ -145,8 +146,8 @@ impl Kept {
         actions: &mut Vec<Action>,
     ) {
         if std::mem::take(&mut self.has_news) {
-            // Only a reboot loses what a keeper wrote, so short of one its record is complete.
-            let closed = self.progress.closed || (self.keeper_gone && same_boot);
+            // After a reboot, a record that looks whole may lack its end.
+            let closed = self.progress.closed || (self.has_whole_record && same_boot);
             actions.push(Action::Report(id, Progress { closed, ..self.progress.clone() }));
         }
         if self.progress.ended {

@@ -41,7 +41,7 @@ fn a_grant_is_launched_once_reported_once_and_then_forgotten() {
     let done = exited(TaskSet::one(0), 0, at(1));
     agent.observe(GRANT, done.clone());
     assert_eq!(agent.reconcile(&lab.ledger, at(1)), [Action::Report(GRANT, done.clone())]);
-    agent.bury(GRANT, done.clone());
+    agent.bury(GRANT, done.clone(), true);
     assert_eq!(agent.reconcile(&lab.ledger, at(1)), []);
     lab.report(GRANT, done).unwrap();
     assert_eq!(agent.reconcile(&lab.ledger, at(1)), [Action::Forget(GRANT)]);
@@ -64,7 +64,7 @@ fn an_empty_record_proves_that_nothing_ran_only_within_one_boot() {
     let unknown = Progress { ended: true, ..Progress::default() };
     for (boot, expected) in [(BOOT, Progress::untouched()), (BootId(2), unknown.clone())] {
         let mut agent = confirmed(&lab, boot, &[GRANT]);
-        agent.bury(GRANT, Progress::default());
+        agent.bury(GRANT, Progress::default(), true);
         assert_eq!(agent.reconcile(&lab.ledger, at(0)), [Action::Report(GRANT, expected)]);
     }
     let actions = confirmed(&lab, BootId(2), &[]).reconcile(&lab.ledger, at(0));
@@ -90,6 +90,6 @@ fn a_suspect_renews_nothing_and_kills_what_it_has_lost() {
     lab.must(Command::Announce { node: NODE, host: host(NODE, 2) });
     agent.confirm(&lab.ledger, at(30));
     assert_eq!(agent.reconcile(&lab.ledger, at(30)), [Action::Kill(GRANT)]);
-    agent.bury(GRANT, Progress::default());
+    agent.bury(GRANT, Progress::default(), true);
     assert_eq!(agent.reconcile(&lab.ledger, at(30)), [Action::Forget(GRANT)]);
 }

@@ -32,8 +32,7 @@ impl Alarm {
         Ok(Self(unsafe { AsyncFd::register_with_interest(Timer(timer), Interest::READABLE) }?))
     }
 
-    pub async fn until(&self, when: Option<Duration>) -> io::Result<()> {
-        let Some(when) = when else { return std::future::pending().await };
+    pub async fn until(&self, when: Duration) -> io::Result<()> {
         let expiration = Expiration::OneShot(when.into());
         self.0.get_ref().0.set(expiration, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
         self.0.async_io(Interest::READABLE, |timer| Ok(timer.0.wait()?)).await

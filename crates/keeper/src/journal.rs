@@ -1,8 +1,8 @@
 //! What happened under one grant, in the order that it did. Keeper and runner both append.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -63,6 +63,8 @@ pub(crate) enum Note {
 pub(crate) struct Record {
     pub origin: Option<Origin>,
     pub broken: Option<String>,
+    /// More may have happened than the notes say.
+    pub is_damaged: bool,
     /// The task that started last.
     pub latest: Option<Task>,
     /// Without `latest`'s result, which an eviction may still void.
@@ -174,7 +176,9 @@ impl Journal {
     pub fn create(path: PathBuf, origin: Origin) -> Result<Self, FileError> {
         let mut options = OpenOptions::new();
         let mut file = options.read(true).append(true).create_new(true).open(&path).at(&path)?;
-        file.write_all(&FORMAT.seal(&Note::Opened(origin))).at(&path)?;
+        // An empty journal would pass for one whose notes are lost.
+        let written = file.write_all(&FORMAT.seal(&Note::Opened(origin)));
+        written.inspect_err(|_| drop(fs::remove_file(&path))).at(&path)?;
         Ok(Self { path, file, read_to: file::HEADER_BYTES as u64, record: Record::default() })
     }
 
@@ -182,10 +186,8 @@ impl Journal {
     pub fn read(path: &Path) -> Result<Option<Record>, FileError> {
         let Some(contents) = file::read_if_present(path)? else { return Ok(None) };
         let mut record = Record::default();
-        match FORMAT.blocks(&contents) {
-            Err(file::Fault::Damaged(_)) => return Ok(None),
-            blocks => record.add_all(blocks.at(path)?).at(path)?,
-        };
+        let read_to = FORMAT.blocks(&contents).ok().and_then(|blocks| record.add_all(blocks).ok());
+        record.is_damaged = read_to != Some(contents.len()) || record.origin.is_none();
         Ok(Some(record))
     }
 
@@ -211,6 +213,10 @@ impl Journal {
         self.file.read_exact_at(&mut news, self.read_to)?;
         self.read_to += self.record.add_all(Blocks::headerless(&news))? as u64;
         Ok(&self.record)
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
     }
 
     pub fn flush(&self) -> io::Result<()> {

@@ -31,6 +31,8 @@ use crate::{Assignment, Directive, News, family, uptime, work};
 const TICK: Duration = Duration::from_millis(100);
 /// Results that the ledger takes within this time are never flushed here.
 const FLUSH_DELAY: Duration = Duration::from_millis(50);
+/// How long a keeper may take to notice that its files have been deleted.
+pub const ORPHAN_CHECK: Duration = Duration::from_secs(2);
 const SHUTDOWN_DELAY: Duration = Duration::from_millis(250);
 const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(5);
 
@@ -142,7 +144,7 @@ impl Keeper<'_> {
                     (Ok(_), None) => {}
                     (Err(_), _) => return Ok(()),
                 },
-                rang = alarm.until(next_review) => rang?,
+                rang = alarm.until(next_review.unwrap_or(Duration::MAX).min(uptime() + ORPHAN_CHECK)) => rang?,
                 Some(directive) = self.control.directives.recv() => self.obey(directive)?,
                 _ = shutdown.recv() => self.evict()?,
                 Some(parting) = client.join_next() => if !matches!(parting, Ok(Ok(Parting::Delivered))) {
@@ -183,6 +185,10 @@ impl Keeper<'_> {
 
     /// Does what is due, and returns when something next may be.
     fn review(&mut self, now: Duration) -> io::Result<Option<Duration>> {
+        if self.journal.is_deleted() {
+            // No daemon can find this keeper now, so none could stop its job or report it.
+            family::kill_descendants();
+        }
         if self.lease_until.is_some_and(|until| now >= until) {
             if self.evicted {
                 family::kill_descendants();

@@ -22,11 +22,13 @@ mod protocol;
 mod reader;
 mod runner;
 mod streams;
+mod tripwire;
 mod work;
 mod zygote;
 
 pub use account::Account;
 pub use clock::uptime;
+pub use keeper::ORPHAN_CHECK;
 pub use protocol::{Assignment, Call, Directive, News, Order, ReadError, ReadReply};
 pub use work::Work;
 pub use zygote::{ZYGOTE_ARGUMENT, Zygote, run_zygote};

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal::{Journal, Note, Origin, is_like_shutdown};
 use crate::launch::{Launcher, Pipes};
+use crate::tripwire::Tripwire;
 use crate::{Assignment, family, uptime};
 
 /// No task starts later than this after the first.
@@ -39,6 +40,7 @@ struct Runner<'a> {
     journal: &'a Journal,
     leash: UnixStream,
     child_signals: SignalFd,
+    tripwire: Tripwire,
     closes_at: Duration,
     closed: bool,
     task: u32,
@@ -65,6 +67,7 @@ pub(crate) fn run(
         journal,
         leash,
         child_signals: SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?,
+        tripwire: Tripwire::new()?,
         closes_at: uptime() + RANGE_TIME,
         closed: false,
         task: 0,
@@ -124,6 +127,7 @@ impl Runner<'_> {
 
     fn see_through(&mut self, child: Pid) -> io::Result<()> {
         self.child = Some(child);
+        self.tripwire.aim_at(child);
         self.journal.append(&[Note::Spawned])?;
         let mut has_children = true;
         while self.child.is_some() {

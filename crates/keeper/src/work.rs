@@ -20,6 +20,7 @@ use crate::{Call, Directive, News, family};
 pub(crate) const JOURNAL: &str = "journal";
 pub(crate) const SCRIPT: &str = "script";
 const SOCKET: &str = "sock";
+const WITNESS: &str = "intact";
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) fn path(node_dir: &Path, grant: GrantId, kind: &str) -> PathBuf {
@@ -65,17 +66,26 @@ impl Work {
         Ok(link)
     }
 
-    /// What a keeper that is gone had done. Returns once its processes are gone too.
-    pub fn inquest(&self, grant: GrantId, boot: BootId) -> Result<Progress, FileError> {
-        let Some(record) = Journal::read(&path(&self.node_dir, grant, JOURNAL))? else {
-            return Ok(Progress::default());
-        };
+    /// What a keeper that is gone had done, and whether its record is whole. Returns once its
+    /// processes are gone too.
+    pub fn inquest(&self, grant: GrantId, boot: BootId) -> Result<(Progress, bool), FileError> {
+        let record = Journal::read(&path(&self.node_dir, grant, JOURNAL))?.unwrap_or_default();
         let progress = record.progress();
         if let Some(origin) = record.origin.filter(|origin| origin.boot == boot && !progress.ended)
         {
             family::kill_orphans(&origin);
         }
-        Ok(progress)
+        Ok((progress, !record.is_damaged))
+    }
+
+    /// Whether the folder has been emptied since `vouch`, so that a missing marker proves nothing.
+    pub fn may_have_lost_markers(&self) -> bool {
+        !work_dir(&self.node_dir).join(WITNESS).exists()
+    }
+
+    pub fn vouch(&self) -> Result<(), FileError> {
+        let path = work_dir(&self.node_dir).join(WITNESS);
+        fs::write(&path, "").at(&path)
     }
 
     /// Until then, the task's output file may hold what an earlier job wrote.

@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 use rota_model::{
-    Blob, Contact, Digest, GrantId, JobId, LicenseName, NodeId, Policy, Release, Resources, Roster,
-    Service, Timestamp,
+    Blob, Contact, Demand, Digest, GrantId, JobId, LicenseName, NodeId, Policy, Release, Resources,
+    Roster, Service, Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -154,9 +154,20 @@ impl Ledger {
         self.state.counters.finished_jobs
     }
 
-    /// The startable jobs, oldest first within each shape.
+    /// The startable jobs, oldest first within each shape. Of a user who has very many shapes it
+    /// gives the smallest, and the others come into view as those start.
     pub fn queues(&self) -> impl Iterator<Item = (&Shape, &OrdSet<JobId>)> {
-        self.index.queues.iter()
+        let queues = &self.index.queues;
+        let next_user = |shape: &&Shape| {
+            let demand = Demand { cpus: 0, ..Demand::default() };
+            let beyond =
+                Shape { user: format!("{}\0", shape.user), demand, shunned: Default::default() };
+            queues.get_next(&beyond).map(|(shape, _)| shape)
+        };
+        std::iter::successors(queues.keys().next(), next_user).flat_map(|first| {
+            let own = queues.range(first..).take_while(|(shape, _)| shape.user == first.user);
+            own.take(limits::SHAPES_PER_USER)
+        })
     }
 
     pub fn grant(&self, id: GrantId) -> Option<&Grant> {

@@ -272,6 +272,15 @@ fn one_users_full_queue_shuts_out_only_that_user() {
 }
 
 #[test]
+fn one_users_many_shapes_neither_lengthen_a_pass_nor_hide_anothers_job() {
+    let mut lab = Lab::new(&[2]);
+    (1..1500).for_each(|megabytes| _ = lab.submit(&format!("mem={megabytes}M")));
+    lab.ask("bo", Action::Submit(job(""))).unwrap();
+    let users: Vec<_> = lab.ledger.queues().map(|(shape, _)| shape.user.as_str()).collect();
+    assert_eq!(users, [vec!["ana"; limits::SHAPES_PER_USER], vec!["bo"]].concat());
+}
+
+#[test]
 fn a_shutdown_costs_no_attempt_even_if_its_end_is_never_reported() {
     let mut lab = Lab::new(&[1]);
     let (job, node) = (lab.submit(""), NodeId(1));

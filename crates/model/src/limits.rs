@@ -18,6 +18,8 @@ pub const TARGETS_PER_REQUEST: usize = 100_000;
 pub const JOBS_PER_USER: u64 = 500_000;
 /// The scripts, environments and commands of unfinished jobs, which every node holds in memory.
 pub const BYTES_PER_USER: u64 = 512 << 20;
+/// How many different requests of one user the planner looks at in one pass.
+pub const SHAPES_PER_USER: usize = 1000;
 pub const CONNECTIONS_PER_USER: usize = 1024;
 /// Below the number of streams that two nodes may have open, since a client can hold one.
 pub const CONNECTIONS: usize = 3072;

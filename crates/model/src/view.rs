@@ -116,7 +116,9 @@ impl fmt::Display for Reason {
                 "the boxes that are up could not start it, as `rota job` shows; it waits for \
                  the others"
             ),
-            Self::BoxDown => write!(f, "its node is down, so this may be out of date"),
+            Self::BoxDown => {
+                write!(f, "its node is down; if that box is gone for good, see `rota node remove`")
+            }
             Self::NoRoom => write!(f, "no box has enough free CPUs and memory"),
             Self::Behind(job) => write!(f, "what is free is kept for job {job}, which came first"),
             Self::Starting => write!(f, "it is about to start"),
@@ -138,6 +140,7 @@ pub struct Status {
     pub spare_voters: Option<u32>,
     /// When this node's copy of the ledger last changed.
     pub changed_at: Timestamp,
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

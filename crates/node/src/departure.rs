@@ -5,39 +5,42 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_ledger::Ledger;
-use rota_model::Condition;
-use tokio::time::{Instant, sleep, timeout};
+use rota_transport::Expulsion;
+use tokio::time::{sleep, timeout};
 
 use crate::NodeError;
 use crate::home::Stage;
 use crate::node::{Node, changed, update};
+use crate::peers::Call;
 
 /// Within the five seconds for which systemd lets a program delay a sleep or a shutdown.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(4);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
-/// A new leader needs a moment to hear who is there.
-const HEIR_NOTICE: Duration = Duration::from_millis(300);
+const ANSWER_TIME: Duration = Duration::from_millis(300);
 /// A shutdown signals daemon and keepers at once, and a keeper's word takes a moment.
 const EVICTION_NOTICE: Duration = Duration::from_millis(100);
 
 /// Returns when the cluster can do without this node, or when waiting would not help.
-pub(crate) async fn hand_over(node: &Node) {
+pub(crate) async fn hand_over(node: &Arc<Node>) {
     update(&node.health, |health| health.is_leaving = true);
     let hand_over = async {
         if node.ledger().grants_on(node.id).next().is_some() {
             sleep(EVICTION_NOTICE).await;
         }
-        let mut heir_seen_at = Instant::now();
         loop {
+            // This also tells the leader that the node is leaving.
             let read = node.read().await;
-            let Ok(leader) = read.leader else { return };
-            let mut others = read.present.iter().filter(|(id, _)| **id != node.id);
-            if others.any(|(_, other)| other.condition != Condition::Leaving) {
-                heir_seen_at = Instant::now();
-            }
-            let has_heir = !node.peers().is_empty() && heir_seen_at.elapsed() < HEIR_NOTICE;
-            let is_needed = leader == node.id || read.electorate.contains(&node.id);
-            if !(has_heir && is_needed || is_evicting(node, &read.ledger)) {
+            let may_leave = match read.leader {
+                Err(_) => return,
+                Ok(leader) if leader == node.id => {
+                    node.peers().is_empty() || node.may_leave_here(node.id).await
+                }
+                Ok(leader) => matches!(
+                    timeout(ANSWER_TIME, node.ask(leader, &Call::MayLeave)).await,
+                    Ok(Ok(true))
+                ),
+            };
+            if may_leave && !is_evicting(node, &read.ledger) {
                 return;
             }
             sleep(POLL_PERIOD).await;
@@ -61,6 +64,9 @@ pub(crate) async fn heed_expulsion(node: Arc<Node>) -> Result<Infallible, NodeEr
         changed(&mut expulsion).await;
     };
     node.enter(Stage::Expelled(expulsion)).await?;
-    node.work.clear().await?;
+    // A recovery may yet make this node's ledger the true one.
+    if expulsion != Expulsion::Diverged {
+        node.work.clear().await?;
+    }
     Err(NodeError::expelled(expulsion))
 }

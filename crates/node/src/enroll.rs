@@ -1,5 +1,6 @@
 //! From whatever a folder holds to an identity that may speak, and a store that belongs to it.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -131,12 +132,19 @@ pub(crate) async fn enroll(
         };
         let mut others = home.roster().unwrap_or_default().nodes;
         others.remove(&identity.id);
-        if others.is_empty() || !matches!(identity.stage, Stage::Member | Stage::Forgetful) {
+        let invited = options.join.iter().flat_map(|invitation| invitation.addresses.clone());
+        let known = others.into_values().flat_map(|contact| contact.addresses);
+        let addresses: BTreeSet<_> = known
+            .chain(invited)
+            .chain(options.peers.clone())
+            .filter(|address| !host.addresses.contains(address))
+            .collect();
+        if addresses.is_empty() || !matches!(identity.stage, Stage::Member | Stage::Forgetful) {
             return Err(NodeError::Damaged(loss));
         }
         tracing::warn!("{loss}; this node will get a new id, and a new copy from the others");
         let invitation = Invitation {
-            addresses: others.into_values().flat_map(|contact| contact.addresses).collect(),
+            addresses: addresses.into_iter().collect(),
             authority: identity.credentials.authority(),
             secret: identity.pass.clone(),
             predecessors: Vec::new(),

@@ -49,6 +49,12 @@ pub enum NodeError {
     )]
     Copied,
     #[error(
+        "the cluster's leader has lost changes that this node has. To keep them, run `rota \
+         recover` here, and have the others join this node; to drop them, start this node with \
+         --join and a new invitation"
+    )]
+    Diverged,
+    #[error(
         "{0}, and this node knows no other to heal from; move its folder away, then join again, \
          or start a new cluster and `rota restore` a backup"
     )]
@@ -97,6 +103,7 @@ impl NodeError {
         match expulsion {
             Expulsion::Removed => Self::Removed,
             Expulsion::Copied => Self::Copied,
+            Expulsion::Diverged => Self::Diverged,
         }
     }
 }

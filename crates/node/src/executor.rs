@@ -1,16 +1,16 @@
 //! Feeds the agent, and carries out what it decides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_agent::{Action, Agent, Uptime};
-use rota_keeper::{Assignment, Directive, uptime};
+use rota_keeper::{Assignment, Directive, ORPHAN_CHECK, uptime};
 use rota_ledger::{Command, Ledger};
-use rota_model::GrantId;
+use rota_model::{GrantId, Progress};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
 use crate::NodeError;
@@ -38,7 +38,7 @@ pub(crate) async fn run(
     let (events, mut heard) = mpsc::unbounded_channel();
     let mut replica = node.replica.clone();
     let mut executor = Executor { node: node.clone(), events, supervisors: BTreeMap::new() };
-    markers.into_iter().for_each(|grant| executor.supervise(grant, None));
+    markers.iter().for_each(|grant| executor.supervise(*grant, None));
     let mut health = node.health.subscribe();
     let (mut set_aside_for, mut set_aside_until) = (SET_ASIDE_FOR[0], None);
     loop {
@@ -46,6 +46,9 @@ pub(crate) async fn run(
             () = changed(&mut replica) => {}
             () = changed(&mut health) => {}
             Some((ledger, began)) = confirmations.recv() => {
+                if node.work.may_have_lost_markers() && !node.health.borrow().is_confirmed {
+                    write_off_unmarked(&node, &ledger, &markers).await;
+                }
                 agent.confirm(&ledger, began);
                 update(&node.health, |health| health.is_confirmed = true);
             }
@@ -54,7 +57,7 @@ pub(crate) async fn run(
                     set_aside_for = SET_ASIDE_FOR[0];
                     agent.observe(grant, progress);
                 }
-                Event::Gone(progress) => agent.bury(grant, progress),
+                Event::Gone { progress, is_whole } => agent.bury(grant, progress, is_whole),
                 Event::Broken(_) if set_aside_until.is_some() => {}
                 Event::Broken(error) => {
                     update(&node.health, |health| health.launch_failure = Some(error));
@@ -75,6 +78,30 @@ pub(crate) async fn run(
     }
 }
 
+/// Any grant without a marker may have run, so it must not be launched as if it were new.
+async fn write_off_unmarked(node: &Node, ledger: &Ledger, markers: &BTreeSet<GrantId>) {
+    let unmarked: Vec<_> =
+        ledger.grants_on(node.id).map(|(id, _)| id).filter(|id| !markers.contains(id)).collect();
+    if !unmarked.is_empty() {
+        tracing::warn!(
+            "the files of running jobs have been deleted, so those jobs are interrupted"
+        );
+        sleep(ORPHAN_CHECK * 2).await;
+    }
+    for grant in unmarked {
+        let _ = node.insist(&node.report(grant, Progress::unknown())).await;
+        node.until(|ledger| ledger.has_released(grant).then_some(())).await;
+    }
+    // If this fails, the next start is only more careful than it need be.
+    let _ = node.work.vouch();
+}
+
+impl Node {
+    fn report(&self, grant: GrantId, progress: Progress) -> Command {
+        Command::Report { node: self.id, life: self.host.life, grant, progress }
+    }
+}
+
 impl Executor {
     fn perform(&mut self, action: Action, ledger: &Ledger) {
         match action {
@@ -90,8 +117,7 @@ impl Executor {
             }
             Action::Report(grant, progress) => {
                 let node = self.node.clone();
-                let report =
-                    Command::Report { node: node.id, life: node.host.life, grant, progress };
+                let report = node.report(grant, progress);
                 tokio::spawn(async move { node.insist(&report).await });
             }
             Action::Forget(grant) => {

@@ -106,13 +106,15 @@ pub(crate) async fn apply_as_heir(
                 return Err(NodeError::Copied);
             }
             Err(NodeError::Unreachable { cause, .. }) => cause.to_string(),
+            Err(NodeError::Join(Failure::NoQuorum(_))) => "they have no quorum".into(),
             Err(NodeError::Join(failure)) => failure.to_string(),
             done => return done,
         };
         if std::mem::replace(&mut told, trouble) != told {
             tracing::warn!(
-                "waiting for the others ({told}); if they need this node for a quorum, run \
-                 `rota recover` on one of them"
+                "waiting for the others ({told}). If they have moved, restart this node with \
+                 --peer. If they have no quorum without it, run `rota recover` on one of them, \
+                 then restart this node with --join and a new invitation"
             );
         }
         sleep(HEIR_PAUSE).await;

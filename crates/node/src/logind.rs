@@ -17,7 +17,7 @@ pub(crate) async fn heed(node: Arc<Node>) -> Result<Infallible, NodeError> {
     std::future::pending().await
 }
 
-async fn follow(node: &Node) -> zbus::Result<()> {
+async fn follow(node: &Arc<Node>) -> zbus::Result<()> {
     let bus = Connection::system().await?;
     let (name, path) = ("org.freedesktop.login1", "/org/freedesktop/login1");
     let logind = Proxy::new(&bus, name, path, "org.freedesktop.login1.Manager").await?;

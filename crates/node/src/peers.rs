@@ -28,6 +28,8 @@ pub(crate) enum Call {
     Propose(Box<Command>, Pulse),
     /// Answered by an `Option<Barrier>`.
     Barrier(Pulse),
+    /// Asks the leader whether the caller has handed over all that it can. Answered by a `bool`.
+    MayLeave,
     /// Answered by a `Pulse`.
     Pulse,
     /// Answered by a `Roll`.
@@ -49,6 +51,8 @@ pub(crate) enum Call {
 pub(crate) struct Roll {
     pub pulse: Pulse,
     pub roster: Roster,
+    /// The index of the last entry that it has applied.
+    pub applied: Option<u64>,
     pub connected: BTreeMap<NodeId, SocketAddr>,
 }
 
@@ -58,7 +62,7 @@ impl Call {
         match self {
             Self::Raft(call) => call.priority(),
             Self::Pulse => 3,
-            Self::Propose(..) | Self::Barrier(_) | Self::Roll => 1,
+            Self::Propose(..) | Self::Barrier(_) | Self::MayLeave | Self::Roll => 1,
             Self::History(_) | Self::Read { .. } | Self::Attach(_) | Self::HasOpened(..) => 0,
         }
     }
@@ -109,11 +113,18 @@ async fn answer(node: &Arc<Node>, peer: NodeId, mut link: Link) -> io::Result<()
             node.contacts.note(peer, pulse);
             link.tx.send(&node.barrier_here().await).await
         }
+        Call::MayLeave => link.tx.send(&node.may_leave_here(peer).await).await,
         Call::Pulse => link.tx.send(&node.pulse()).await,
         Call::Roll => {
+            let applied = node.replica.borrow().index;
             let roster = Roster::clone(&node.network.roster().borrow());
             link.tx
-                .send(&Roll { pulse: node.pulse(), roster, connected: node.network.connected() })
+                .send(&Roll {
+                    pulse: node.pulse(),
+                    roster,
+                    applied,
+                    connected: node.network.connected(),
+                })
                 .await
         }
         Call::HasOpened(grant, task) => {

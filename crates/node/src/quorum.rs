@@ -178,7 +178,7 @@ impl Node {
     pub async fn call_roll(&self) -> BTreeMap<NodeId, Presence> {
         let answers = self.peers().into_iter().map(|peer| async move {
             let roll = timeout(ROLL_CALL_TIMEOUT, self.ask(peer, &Call::Roll)).await;
-            let Roll { pulse, roster, connected } = roll.ok()?.ok()?;
+            let Roll { pulse, roster, connected, .. } = roll.ok()?.ok()?;
             self.network.offer_roster(roster);
             let known = self.network.connected();
             for (_, address) in

@@ -121,6 +121,7 @@ async fn start(
         log.seize(*id).await?;
     }
 
+    let last_index = log.last_index();
     let roster = home.roster().unwrap_or_default();
     let (network, calls) = Network::start(socket, (*id, host.life), credentials, roster)?;
     let (replica, history, snapshot_due) =
@@ -149,7 +150,7 @@ async fn start(
         start_over: Notify::new(),
     });
     let mut tasks = Tasks::new();
-    tasks.spawn(consensus::follow(node.clone()));
+    tasks.spawn(consensus::follow(node.clone(), last_index));
     tasks.spawn(consensus::take_snapshots(node.clone(), snapshot_due));
     tasks.spawn(consensus::outlive_leaders(node.clone()));
     tasks.spawn(peers::serve(node.clone(), calls));

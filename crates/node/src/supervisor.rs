@@ -20,7 +20,10 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) enum Event {
     Progress(Progress),
     /// The keeper and its processes are gone, and this is what it left.
-    Gone(Progress),
+    Gone {
+        progress: Progress,
+        is_whole: bool,
+    },
     /// This box could not launch a job.
     Broken(String),
 }
@@ -56,11 +59,11 @@ impl Supervisor {
             }
         };
         if !has_ended {
-            let progress = self.inquest().await;
+            let (progress, is_whole) = self.inquest().await;
             if is_launch && progress.started.is_empty() {
                 self.tell(Event::Broken("a job's keeper died as it started".into()));
             }
-            self.tell(Event::Gone(progress));
+            self.tell(Event::Gone { progress, is_whole });
         }
         while self.directives.recv().await.is_some() {}
         let (node, grant) = (self.node.clone(), self.grant);
@@ -122,11 +125,11 @@ impl Supervisor {
         }
     }
 
-    async fn inquest(&self) -> Progress {
+    async fn inquest(&self) -> (Progress, bool) {
         loop {
             let (node, grant) = (self.node.clone(), self.grant);
             match blocking(move || node.work.inquest(grant, node.host.boot)).await {
-                Ok(progress) => return progress,
+                Ok(found) => return found,
                 Err(error) => tracing::error!(%error, "cannot read what a job's keeper left"),
             }
             sleep(RETRY_PAUSE * 10).await;

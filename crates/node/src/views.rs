@@ -217,7 +217,7 @@ pub(crate) fn output_path(
     Path::new(&job.spec.workdir).join(pattern.expand(&names))
 }
 
-pub(crate) fn status(read: &Read, here: &str) -> Status {
+pub(crate) fn status(read: &Read, here: &str, warning: Option<String>) -> Status {
     let (ledger, voters) = (&read.ledger, &read.electorate);
     let mut nodes: Vec<_> = (ledger.named_members())
         .map(|(id, member)| NodeView {
@@ -260,5 +260,6 @@ pub(crate) fn status(read: &Read, here: &str) -> Status {
         tasks,
         spare_voters: spare_voters.map(|spare| spare as u32),
         changed_at: ledger.now(),
+        warning,
     }
 }

@@ -19,6 +19,12 @@ pub enum Sighting {
     Silent(Duration),
 }
 
+impl Sighting {
+    pub fn is_staying(&self) -> bool {
+        matches!(self, Self::Here { condition, .. } if *condition != Condition::Leaving)
+    }
+}
+
 /// Who should vote: one node, three, or five, as soon as that many are at hand. An even number
 /// would stand no more failures than the odd one below it, and has more boxes to fail.
 pub fn choose_voters(
@@ -30,7 +36,7 @@ pub fn choose_voters(
     let policy = &ledger.policy().voters;
     let is_in = |names: &[String], name: &str| names.iter().any(|n| n.eq_ignore_ascii_case(name));
     let mut ranked = Vec::new();
-    let mut must_change = false;
+    let (mut must_change, mut is_any_leaving) = (false, false);
     for (id, member) in ledger.named_members() {
         let is_voter = current.contains(&id);
         let is_barred = is_in(&policy.bar, &member.host.name);
@@ -38,7 +44,7 @@ pub fn choose_voters(
         must_change |= is_voter && (is_barred || is_retiring);
         let (has_room, awake_for) = match sight(id) {
             Sighting::Here { condition: Condition::Leaving, .. } => {
-                must_change |= is_voter;
+                is_any_leaving |= is_voter;
                 continue;
             }
             Sighting::Here { condition: Condition::Starting, .. } if !is_voter => continue,
@@ -60,6 +66,9 @@ pub fn choose_voters(
             Reverse(id),
         ));
     }
+    let staying =
+        ranked.iter().filter(|(.., is_voter, _, awake_for, _)| *is_voter && awake_for.is_some());
+    must_change |= is_any_leaving && staying.count() * 2 <= current.len();
     // When a voter goes, the rest may be too few to carry one that is silent.
     ranked.retain(|(.., awake_for, _)| awake_for.is_some() || !must_change);
     ranked.sort_unstable_by(|a, b| b.cmp(a));
@@ -122,7 +131,9 @@ mod tests {
 
     #[test]
     fn a_box_that_leaves_takes_no_vote_with_it() {
-        assert_eq!(check("HLH", ""), [1]);
+        assert_eq!(check("HLH", ""), [1, 2, 3]);
+        assert_eq!(check("HLL", ""), [1]);
+        assert_eq!(check("HHHHL", ""), [1, 3, 4]);
         assert_eq!(check("LHB", ""), [2]);
         assert_eq!(check("Lh", ""), [2]);
         assert_eq!(check("HLHh", ""), [1, 3, 4]);

@@ -160,7 +160,7 @@ impl Node {
             if !keeper.is_dead && (keeper.progress.closed || keeper.progress.evicted) {
                 daemon.agent.observe(id, keeper.progress.clone());
             } else if keeper.is_dead && !daemon.buried.contains(&id) {
-                daemon.agent.bury(id, keeper.progress.clone());
+                daemon.agent.bury(id, keeper.progress.clone(), true);
                 daemon.buried.push(id);
             }
         }

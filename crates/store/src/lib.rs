@@ -42,7 +42,8 @@ impl StoreError {
                 error.kind() == std::io::ErrorKind::NotFound
                     || error.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error())
             }
-            Self::File(FileError { fault, .. }) => !matches!(fault, Fault::Version { .. }),
+            // A version that changes these formats changes that of the identity, which has been read.
+            Self::File(_) => true,
             Self::History(_) => false,
         }
     }

@@ -101,6 +101,10 @@ impl LogStore {
         self.write(Record::Entry(LogEntry { position, payload })).await
     }
 
+    pub fn last_index(&self) -> Option<u64> {
+        lock(&self.memory).last().map(|last| last.index)
+    }
+
     pub(crate) fn purged_index(&self) -> Option<u64> {
         self.marks().purged.map(|purged| purged.index)
     }
@@ -147,6 +151,7 @@ fn flush_in_groups(mut segments: Segments, flushes: &mpsc::Receiver<Flush>) {
         if failure.is_some() {
             return;
         }
+        segments.vouch();
     }
 }
 

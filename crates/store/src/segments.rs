@@ -166,6 +166,14 @@ impl Segments {
         Ok(())
     }
 
+    /// Puts an empty block after the last one, which the next write overwrites. It is not flushed,
+    /// but where it is found, it proves that the block before it is damaged and not torn.
+    pub fn vouch(&self) {
+        let mut block = Vec::new();
+        file::push_block::<[Record]>(&mut block, &[]);
+        let _ = self.file.write_all_at(&block, self.used_bytes);
+    }
+
     /// Starts a new segment if this one is full, and deletes those that are wholly purged.
     pub fn tidy(&mut self) -> Result<(), FileError> {
         if self.used_bytes >= SEGMENT_BYTES {

@@ -122,14 +122,19 @@ async fn a_torn_last_write_is_dropped_but_damage_is_refused() {
         log.blocking_append([entry(1, index, 1000)]).await.unwrap();
     }
     drop(log);
+    // Waits for the last write, and cuts the file to its blocks.
+    drop(open(dir.path()).unwrap());
     let path = segments(dir.path()).remove(0);
     let whole = fs::read(&path).unwrap();
-    let end = whole.iter().rposition(|&byte| byte != 0).unwrap();
+    // The last block is the empty one that follows a flush.
+    let end = whole.len() - 18;
 
     // After a power cut, any sectors of the last write may be missing.
     for lost in [end - 500..end + 1, end - 600..end - 100] {
-        let mut torn = whole.clone();
+        let mut torn = whole[..=end].to_vec();
         torn[lost].fill(0);
+        // Waits for the last write.
+        drop(open(dir.path()).unwrap());
         fs::write(&path, torn).unwrap();
         let (mut log, _) = open(dir.path()).unwrap();
         assert_eq!(ids(&mut log).await, [id(1, 0), id(1, 1)]);
@@ -139,11 +144,13 @@ async fn a_torn_last_write_is_dropped_but_damage_is_refused() {
         assert_eq!(ids(&mut log).await, [id(1, 0), id(1, 1), id(2, 2)]);
     }
 
-    let mut damaged = whole;
-    damaged[1500] ^= 1;
-    fs::write(&path, damaged).unwrap();
-    let error = open(dir.path()).err().unwrap().to_string();
-    assert!(error.contains("0000000001.log: the file is damaged"), "{error}");
+    for at in [1500, end - 100] {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 1;
+        fs::write(&path, damaged).unwrap();
+        let error = open(dir.path()).err().unwrap().to_string();
+        assert!(error.contains("0000000001.log: the file is damaged"), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ const APPLICANT_BYTES: usize = 16 << 10;
 const MOST_CONNECTIONS: usize = 2048;
 /// How long a node's earlier life has to show that it is not over.
 const TWIN_TIMEOUT: Duration = Duration::from_millis(300);
-const WARNING_PERIOD: Duration = Duration::from_secs(600);
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
 /// The code that a connection is closed with when the reason is a `Rebuff`.
 const REBUFF: u32 = 1;
 
@@ -37,6 +37,8 @@ pub enum Caller {
 pub enum Expulsion {
     Removed,
     Copied,
+    /// It has applied entries that its leader has lost.
+    Diverged,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,7 +59,7 @@ pub struct Network {
     expulsion: watch::Sender<Option<Expulsion>>,
     peers: Mutex<BTreeMap<NodeId, Peer>>,
     calls: mpsc::Sender<(Caller, Link)>,
-    warned_at: Mutex<Option<Instant>>,
+    warning: Mutex<Option<(Instant, String)>>,
 }
 
 #[derive(Default)]
@@ -93,7 +95,7 @@ impl Network {
             expulsion: watch::Sender::default(),
             peers: Mutex::default(),
             calls,
-            warned_at: Mutex::default(),
+            warning: Mutex::default(),
         });
         tokio::spawn(network.clone().accept());
         Ok((network, incoming))
@@ -119,6 +121,16 @@ impl Network {
 
     pub fn expulsion(&self) -> watch::Receiver<Option<Expulsion>> {
         self.expulsion.subscribe()
+    }
+
+    pub fn expel(&self, expulsion: Expulsion) {
+        self.expulsion.send_replace(Some(expulsion));
+    }
+
+    /// Recent trouble with a caller or a peer, which somebody has to put right.
+    pub fn warning(&self) -> Option<String> {
+        let warning = lock(&self.warning).clone();
+        warning.filter(|(at, _)| at.elapsed() < WARNING_PERIOD).map(|(_, text)| text)
     }
 
     /// The peers whose last connections are still thought to be alive, and where they are.
@@ -322,14 +334,13 @@ impl Network {
             }
             Rebuff::NotListed { .. } => return,
         };
-        self.expulsion.send_replace(Some(expulsion));
+        self.expel(expulsion);
     }
 
     /// For trouble that comes up again at every call.
     fn warn(&self, text: std::fmt::Arguments<'_>) {
-        let mut warned_at = lock(&self.warned_at);
-        if warned_at.is_none_or(|at| at.elapsed() > WARNING_PERIOD) {
-            *warned_at = Some(Instant::now());
+        if self.warning().is_none() {
+            *lock(&self.warning) = Some((Instant::now(), text.to_string()));
             tracing::warn!("{text}");
         }
     }

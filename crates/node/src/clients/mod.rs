@@ -123,7 +123,9 @@ impl Session {
             Request::Invite { valid_for } => Reply::Invitation(self.invite(valid_for).await?),
             Request::Status => {
                 let (read, node) = (node.read().await, node.clone());
-                let status = move || read.label(views::status(&read, &node.host.name));
+                let status = move || {
+                    read.label(views::status(&read, &node.host.name, node.network.warning()))
+                };
                 Reply::Status(blocking(status).await)
             }
             Request::Policy => {

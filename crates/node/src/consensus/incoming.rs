@@ -1,4 +1,5 @@
 use std::io;
+use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use openraft::raft::TransferLeaderRequest;
@@ -6,17 +7,24 @@ use rota_format::Link;
 use rota_store::raft::{Ballot, snapshot_from};
 
 use super::failover::forsake_dead_leader;
+use super::losses::contradicts;
 use super::wire::{Append, Appended, Cast, RaftCall};
 use crate::blocking;
 use crate::home::Stage;
 use crate::node::Node;
+use rota_transport::Expulsion;
 
-pub(crate) async fn answer(node: &Node, call: RaftCall, link: Link) -> io::Result<()> {
+pub(crate) async fn answer(node: &Arc<Node>, call: RaftCall, link: Link) -> io::Result<()> {
     let Link { mut rx, mut tx } = link;
     match call {
         RaftCall::Append { .. } => {
-            let requests = stream::unfold(rx, |mut rx| async {
-                rx.recv::<Append>().await.ok().map(|append| (append.into(), rx))
+            let requests = stream::unfold((rx, node.clone()), |(mut rx, node)| async {
+                let request = rx.recv::<Append>().await.ok()?.into();
+                if contradicts(&node, &request) {
+                    node.network.expel(Expulsion::Diverged);
+                }
+                let is_member = node.network.expulsion().borrow().is_none();
+                is_member.then_some((request, (rx, node)))
             });
             let mut results = std::pin::pin!(node.raft.stream_append(requests));
             while let Some(result) = results.next().await {

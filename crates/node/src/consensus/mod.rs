@@ -2,6 +2,7 @@
 
 mod failover;
 mod incoming;
+mod losses;
 mod outgoing;
 pub(crate) mod wire;
 
@@ -22,6 +23,7 @@ pub(crate) use self::failover::outlive_leaders;
 pub(crate) use self::incoming::answer;
 pub(crate) use self::wire::RaftCall;
 use crate::NodeError;
+use crate::home::Stage;
 use crate::leader::Contacts;
 use crate::node::{Node, update};
 
@@ -39,6 +41,8 @@ pub(crate) async fn start(
         // A follower waits for the maximum, then for a random time between the two.
         election_timeout_min: 300,
         election_timeout_max: 450,
+        // Until `follow` has looked for losses.
+        enable_elect: false,
         enable_pre_vote: Some(true),
         // A leader that restarts may have sent entries that it had not flushed.
         enable_leader_restore: Some(false),
@@ -55,13 +59,22 @@ pub(crate) async fn start(
     Ok(Raft::new(id, config.into(), dialer, log, machine).await.map_err(std::io::Error::other)?)
 }
 
-/// Keeps `Node::leader` current, and returns when Raft stops.
-pub(crate) async fn follow(node: Arc<Node>) -> Result<Infallible, NodeError> {
+/// Keeps `Node::leader` current, and returns when Raft stops. `last_index` is the log's at the start.
+pub(crate) async fn follow(
+    node: Arc<Node>,
+    last_index: Option<u64>,
+) -> Result<Infallible, NodeError> {
     let mut metrics = node.raft.metrics();
     if node.voters().into_iter().eq([node.id]) {
+        if losses::is_any_peer_beyond(&node, last_index).await {
+            node.enter(Stage::Forgetful).await?;
+            node.start_over.notify_one();
+            return std::future::pending().await;
+        }
         // Alone, there is nobody to wait for.
         node.raft.trigger().elect(false).await.map_err(Box::new)?;
     }
+    node.raft.runtime_config().elect(true);
     loop {
         let leader = {
             let metrics = metrics.borrow_watched();

@@ -78,6 +78,12 @@ impl Node {
         verdict.await.unwrap_or(Err(Miss::Unknown))
     }
 
+    pub async fn may_leave_here(self: &Arc<Self>, leaver: NodeId) -> bool {
+        let office = self.office.borrow().clone();
+        let Some(office) = office else { return false };
+        steward::may_leave(self, leaver, office.began).await
+    }
+
     pub async fn barrier_here(&self) -> Option<Barrier> {
         let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
         let office = self.office.borrow().clone()?;

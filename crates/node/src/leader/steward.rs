@@ -16,6 +16,9 @@ use tokio::time::{Instant, sleep};
 use crate::node::{Node, changed};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Long enough to hear from every node. When all stop at once, the voters then stay as they are,
+/// and any majority can come back first.
+const SETTLING_TIME: Duration = Duration::from_millis(250);
 /// Silence is no event, so it is looked for this often.
 const REVIEW_PERIOD: Duration = Duration::from_millis(250);
 
@@ -28,16 +31,16 @@ pub(super) async fn run(node: &Arc<Node>, began: Instant) -> Infallible {
     }
     loop {
         let ledger = node.ledger();
-        let members =
-            node.raft.server_metrics().borrow_watched().membership_config.membership().into();
-        if let Some(change) = next_change(node, &ledger, &members, began).await {
+        if let Some(change) = next_change(node, &ledger, began).await {
             if let Err(error) = node.raft.change_membership(change, true).await {
                 tracing::debug!(%error, "the membership cannot change yet");
                 sleep(RETRY_PAUSE).await;
             }
             continue;
         }
-        abdicate(node).await;
+        if let Some(heir) = successor(node, began) {
+            let _ = node.raft.trigger().transfer_leader(heir).await;
+        }
         dismiss(node, &ledger).await;
         tokio::select! {
             () = changed(&mut roster) => {}
@@ -51,9 +54,10 @@ pub(super) async fn run(node: &Arc<Node>, began: Instant) -> Infallible {
 async fn next_change(
     node: &Arc<Node>,
     ledger: &Ledger,
-    Members { voters, nodes }: &Members,
     began: Instant,
 ) -> Option<ChangeMembers<NodeId, EmptyNode>> {
+    let membership = node.raft.server_metrics().borrow_watched().membership_config.clone();
+    let Members { voters, nodes } = &membership.membership().into();
     let voters = match &voters[..] {
         [voters] => voters,
         // An earlier leader died between the two steps of a change.
@@ -73,6 +77,9 @@ async fn next_change(
     }
     let choose = || choose_voters(ledger, voters, node.id, |id| node.sight(id, began));
     let chosen = Some(choose()).filter(|chosen| chosen != voters)?;
+    if chosen.len() < voters.len() {
+        sleep(SETTLING_TIME).await;
+    }
     // A change cannot be undone, nor finished, without most of the new voters.
     let silent = node.sound_out(chosen.clone(), Instant::now(), RETRY_PAUSE).await;
     (silent.len() * 2 < chosen.len() && chosen == choose()).then(|| {
@@ -82,13 +89,30 @@ async fn next_change(
     })
 }
 
-/// openraft lets a leader go on leading after it has lost its vote.
-async fn abdicate(node: &Node) {
-    let (voters, ready) = (node.voters(), node.ready());
-    let heir = voters.iter().max_by_key(|id| ready.contains(id));
-    if let Some(heir) = heir.filter(|_| !voters.contains(&node.id)) {
-        let _ = node.raft.trigger().transfer_leader(*heir).await;
+/// Who should lead instead. openraft lets a leader go on even after it has lost its vote.
+fn successor(node: &Node, began: Instant) -> Option<NodeId> {
+    let voters = node.voters();
+    let is_staying = |id: &NodeId| node.sight(*id, began).is_staying();
+    let staying = voters.iter().copied().find(is_staying);
+    match voters.contains(&node.id) {
+        true => staying.filter(|_| !is_staying(&node.id)),
+        false => staying.or(voters.first().copied()),
     }
+}
+
+/// Whether a node that is leaving can do no more for the cluster by staying.
+pub(super) async fn may_leave(node: &Arc<Node>, leaver: NodeId, began: Instant) -> bool {
+    let voters = node.voters();
+    // The leaver may be needed to take the vote from a voter that died a moment ago.
+    let silent = node.sound_out(voters.clone(), Instant::now(), RETRY_PAUSE).await;
+    let is_doubtful = silent.iter().any(|id| node.sight(*id, began).is_staying());
+    let metrics = node.raft.server_metrics().borrow_watched().clone();
+    let is_changing = metrics.membership_config != metrics.committed_membership_config
+        || metrics.membership_config.membership().get_joint_config().len() > 1;
+    let chosen = choose_voters(&node.ledger(), &node.voters(), node.id, |id| node.sight(id, began));
+    let must_abdicate =
+        leaver == node.id && (began.elapsed() < SETTLING_TIME || successor(node, began).is_some());
+    !(is_doubtful || is_changing || must_abdicate) && chosen == node.voters()
 }
 
 /// A node that is cut off while it still votes could take the quorum with it.
