@@ -165,7 +165,8 @@ impl Ledger {
             queues.get_next(&beyond).map(|(shape, _)| shape)
         };
         std::iter::successors(queues.keys().next(), next_user).flat_map(|first| {
-            let own = queues.range(first..).take_while(|(shape, _)| shape.user == first.user);
+            let own =
+                queues.range::<_, Shape>(first..).take_while(|(shape, _)| shape.user == first.user);
             own.take(limits::SHAPES_PER_USER)
         })
     }
