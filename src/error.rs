@@ -6,6 +6,7 @@ use rota_client::ClientError;
 use rota_model::api::Failure;
 use rota_model::{PolicyError, ScriptError};
 use rota_node::NodeError;
+use rota_replay::{ReplayError, SwfError};
 
 pub type Result<T = ExitCode, E = Error> = std::result::Result<T, E>;
 
@@ -21,6 +22,10 @@ pub enum Error {
     Script { path: PathBuf, cause: ScriptError },
     #[error("{}: {cause}", path.display())]
     Policy { path: PathBuf, cause: PolicyError },
+    #[error("cannot replay {}: {cause}", path.display())]
+    Trace { path: PathBuf, cause: SwfError },
+    #[error(transparent)]
+    Replay(#[from] ReplayError),
     #[error("cannot find the working directory: {0}; change to one that exists")]
     Workdir(io::Error),
     #[error("the demonstration failed: {0}")]

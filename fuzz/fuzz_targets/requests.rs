@@ -2,7 +2,7 @@
 #![no_main]
 
 use rota_ledger::testing::{Lab, job};
-use rota_ledger::{Action, Command, NewJob};
+use rota_ledger::{Action, NewJob};
 use rota_model::NodeId;
 use rota_model::api::{Request, Write};
 use rota_planner::{Cluster, Reasons, plan};
@@ -14,6 +14,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             Action::Submit(NewJob { spec: submission.spec.into(), ..job("") })
         }
         Write::Control(verb, targets) => Action::Control(verb, targets),
+        Write::Edit(job, changes) => Action::Edit { job, changes, settled: Vec::new() },
+        Write::SetReservation(name, reservation) => Action::SetReservation(name, reservation),
         Write::SetPolicy(policy) => Action::SetPolicy(policy),
         Write::SetService { node, service } => Action::SetService { node, service },
     };
@@ -21,11 +23,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     lab.submit("array=1-9:2");
     let _ = lab.ask("root", action);
     let cluster = Cluster { ready: [NodeId(1), NodeId(2)].into(), voters: 1 };
-    for placement in plan(&lab.ledger, &cluster) {
-        lab.must(Command::Grant(placement));
-    }
-    let reasons = Reasons::new(&lab.ledger, &cluster);
+    plan(&mut lab.ledger, &cluster);
+    let reasons = Reasons::new(&lab.ledger, &cluster, lab.now);
     for job in lab.ledger.jobs() {
-        let _ = (reasons.of(job), job.tally(), job.spec.array.as_ref().map(ToString::to_string));
+        let _ = (reasons.of(job, None), reasons.outlook(job, None));
+        let _ = (job.tally(), job.spec.array.as_ref().map(ToString::to_string));
     }
 });

@@ -5,13 +5,15 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use rota_model::units::{format_duration, parse_duration, parse_size};
-use rota_model::{Array, JobId, OutputPattern, Policy, Script, Target, TaskNames, interpreter};
+use rota_model::{
+    Array, Dependencies, JobId, OutputPattern, Policy, Script, Target, TaskNames, interpreter,
+};
 use rota_transport::Invitation;
 
 libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
     let (parser, bytes) = input;
     let text = String::from_utf8_lossy(bytes);
-    match parser % 8 {
+    match parser % 10 {
         0 => drop(parse_size(&text)),
         1 => {
             if let Ok(span) = parse_duration(&text) {
@@ -32,10 +34,19 @@ libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
         4 => drop(text.parse::<Invitation>()),
         5 => {
             if let Ok(policy) = Policy::try_from(text.into_owned()) {
+                drop(policy.settings());
                 // Every node parses the stored text again.
                 assert_eq!(Policy::try_from(policy.source().to_owned()), Ok(policy));
             }
         }
+        7 => {
+            if let Some(after) =
+                text.parse::<Dependencies>().ok().filter(|after| after.list.len() > 1)
+            {
+                assert_eq!(after.to_string().parse(), Ok(after));
+            }
+        }
+        8 => drop(rota_replay::Trace::read(bytes)),
         6 => drop(Script::clean(bytes).map(|script| interpreter(&script.text).is_some())),
         _ => {
             let names =

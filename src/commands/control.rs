@@ -2,11 +2,12 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use rota_model::Target;
 use rota_model::api::Verb;
+use rota_model::{Changes, Target};
 
 use super::connect;
-use crate::error::Result;
+use crate::cli::Edit;
+use crate::error::{Error, Result};
 use crate::show::notice;
 
 /// Most jobs are gone within this time, and then the next command shows them as cancelled.
@@ -28,4 +29,21 @@ pub fn control(verb: Verb, targets: Vec<Target>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub fn edit(Edit { target, needs, throttle }: Edit) -> Result<()> {
+    let throttle = throttle.map(|most| (most > 0).then_some(most));
+    let changes = Changes { throttle, ..needs.into() };
+    if changes == Changes::default() {
+        return Err(Error::Usage(
+            "say what to change, like --time 2h; see `rota edit --help`".into(),
+        ));
+    }
+    if target.index.is_some() {
+        return Err(Error::Usage(format!(
+            "an array's tasks are all alike; edit job {}",
+            target.id
+        )));
+    }
+    Ok(connect()?.edit(target.id, changes)?)
 }

@@ -13,7 +13,7 @@ pub fn logs(target: Target, follow: bool, stderr: bool) -> Result {
     let mut client = connect()?;
     let job = client.job(target)?.value;
     if job.attempts == 0 || (job.state == JobState::Failed && show::jobs::error(&job).is_some()) {
-        notice(show::jobs::story(&job));
+        notice(show::story::story(&job));
     }
     let mut stdout = io::stdout().lock();
     let mut detail = job.detail.as_deref().cloned();

@@ -4,7 +4,9 @@ mod logs;
 mod node;
 mod policy;
 mod recovery;
+mod reservation;
 mod run;
+mod sim;
 mod submit;
 mod up;
 mod wait;
@@ -44,16 +46,21 @@ pub fn run(command: Command) -> Result {
                 show::json::job,
             )?;
         }
-        Command::Why { target } => {
-            let job = connect()?.job(target)?;
-            show::warn_if_stale(&job);
-            show::line(show::jobs::story(&job.value))?;
+        Command::Why { target, form } => {
+            show::reading(&connect()?.why(target)?, &form, show::story::sentence, show::json::job)?;
         }
+        Command::Edit(options) => control::edit(options)?,
+        Command::Share(form) => {
+            show::reading(&connect()?.shares()?, &form, show::shares::table, show::json::shares)?
+        }
+        Command::Reservation(command) => reservation::reservation(command)?,
+        Command::Sim(options) => sim::sim(&options)?,
         Command::Logs { target, follow, stderr } => return logs::logs(target, follow, stderr),
         Command::Status(form) => {
             show::reading(&connect()?.status()?, &form, show::status::tables, show::json::status)?;
         }
-        Command::Policy(PolicyCommand::Apply { file }) => policy::apply(&file)?,
+        Command::Policy(PolicyCommand::Apply { file, dry_run }) => policy::apply(&file, dry_run)?,
+        Command::Policy(PolicyCommand::Check { file }) => policy::check(&file)?,
         Command::Policy(PolicyCommand::Show(form)) => {
             show::reading(&connect()?.policy()?, &form, policy::text, show::json::policy)?;
         }

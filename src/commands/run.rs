@@ -16,7 +16,7 @@ use crate::show::{self, notice};
 const QUIET_FOR: Duration = Duration::from_secs(1);
 
 pub fn run(options: Run) -> Result {
-    let submission = submit::submission(options.needs, options.command, Io::Attached)?;
+    let submission = submit::submission(&options.needs.into(), options.command, Io::Attached)?;
     let mut client = connect()?;
     // Before the submit, so that no moment is left in which Ctrl-C would orphan the job.
     let signals = Signals::new([SIGINT, SIGTERM])?;
@@ -28,7 +28,7 @@ pub fn run(options: Run) -> Result {
     // A command that ran and failed has said why itself.
     let has_spoken = end.state == JobState::Failed && show::jobs::error(&end).is_none();
     if end.state != JobState::Completed && !has_spoken {
-        notice(show::jobs::story(&end));
+        notice(show::story::story(&end));
     }
     Ok(wait::exit_code(&end))
 }
@@ -49,9 +49,9 @@ fn cancel_on(mut signals: Signals, job: JobId) {
 
 fn explain_delay(job: JobId) -> Result<()> {
     thread::sleep(QUIET_FOR);
-    let job = connect()?.job(job.into())?.value;
+    let job = connect()?.why(job.into())?.value;
     if matches!(job.state, JobState::Pending | JobState::Held) {
-        notice(show::jobs::story(&job));
+        notice(show::story::story(&job));
     }
     Ok(())
 }

@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
@@ -7,24 +6,42 @@ use std::process::ExitCode;
 use clap::{Args, Command};
 use rota_client::Surroundings;
 use rota_model::api::Submission;
-use rota_model::{Blob, Demand, Io, JobSpec, Memory, OutputPattern, Script, limits};
+use rota_model::{Blob, Changes, Io, JobSpec, OutputPattern, Script, limits};
 
 use super::{connect, read_input, wait};
-use crate::cli::{Needs, Submit};
+use crate::cli::Submit;
 use crate::error::{Error, Result};
 use crate::show::{self, notice};
 
 pub fn submit(options: Submit) -> Result {
-    let Submit { needs, array, output, error, hold, no_requeue, wait, words } = options;
+    let Submit {
+        needs,
+        array,
+        output,
+        error,
+        hold,
+        no_requeue,
+        stay_pending,
+        dry_run,
+        wait,
+        words,
+    } = options;
     let script = (!follows_dashes(&words)).then(|| read_script(&words)).transpose()?;
     let output = output.unwrap_or_else(|| OutputPattern::default_for(array.is_some()));
-    let mut submission = submission(needs, words, Io::Files { output, error })?;
+    let mut submission = submission(&needs.into(), words, Io::Files { output, error })?;
     submission.spec.array = array;
     submission.spec.requeue = !no_requeue;
+    submission.spec.stays_pending = stay_pending;
     submission.held = hold;
     submission.script = script;
 
     let mut client = connect()?;
+    if dry_run {
+        let job = client.rehearse(submission)?;
+        show::warn_if_stale(&job);
+        show::line(show::story::rehearsal(&job))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let job = client.submit(submission)?;
     show::line(job)?;
     if !wait {
@@ -34,31 +51,16 @@ pub fn submit(options: Submit) -> Result {
     Ok(wait::exit_code(&end))
 }
 
-/// One task that runs once, in this process's surroundings.
-pub fn submission(needs: Needs, command: Vec<OsString>, io: Io) -> Result<Submission> {
+/// One task, in this process's surroundings.
+pub fn submission(needs: &Changes, command: Vec<OsString>, io: Io) -> Result<Submission> {
     let Surroundings { workdir, umask, environment } =
         Surroundings::capture().map_err(Error::Workdir)?;
-    let mut licenses = BTreeMap::<_, u32>::new();
-    for (name, seats) in needs.license {
-        let total = licenses.entry(name).or_default();
-        *total = total.saturating_add(seats);
-    }
-    let memory = match needs.mem {
-        None => Memory::Share,
-        Some(0) => Memory::WholeBox,
-        Some(bytes) => Memory::Bytes(bytes),
-    };
-    let spec = JobSpec {
-        name: needs.name.unwrap_or_else(|| default_name(Path::new(&command[0]))),
-        demand: Demand { cpus: needs.cpus, memory, licenses },
-        time_limit: needs.time.filter(|limit| !limit.is_zero()),
-        array: None,
-        requeue: false,
-        command,
+    let mut spec = JobSpec {
         workdir,
         umask,
-        io,
+        ..JobSpec::new(default_name(Path::new(&command[0])), command, io)
     };
+    needs.apply_to(&mut spec);
     Ok(Submission { spec, held: false, script: None, environment })
 }
 

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
 
 pub fn up(options: Up) -> Result<()> {
-    let Up { dir, listen, name, cpus, mem, join, replace, peer, log_level } = options;
+    let Up { dir, listen, name, cpus, mem, gpus, join, replace, peer, log_level } = options;
     let join = match join.as_deref() {
         None => None,
         Some("-") => Some(parse(&env::var(INVITATION_VARIABLE).or_else(|_| read_line())?)?),
@@ -28,6 +28,7 @@ pub fn up(options: Up) -> Result<()> {
         listen,
         name,
         cpus,
+        gpus,
         memory_bytes: mem,
         join,
         replace,

@@ -34,7 +34,7 @@ pub fn follow(client: &mut Client, target: Target) -> Result<JobView> {
     })?;
     bar.zip(end.tasks.as_ref()).inspect(|(bar, tasks)| draw(bar, tasks));
     if end.state != JobState::Completed {
-        notice(show::jobs::story(&end));
+        notice(show::story::story(&end));
     }
     Ok(end)
 }

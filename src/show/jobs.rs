@@ -6,7 +6,7 @@ use rota_model::api::Reading;
 use rota_model::units::format_duration;
 use rota_model::{Exit, Io, JobState, JobView, Private, Reason, TaskGroup, Timestamp};
 
-use super::{local_time, table, tally};
+use super::{local_time, table, tally, zoned};
 
 pub fn table(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()> {
     let head = ["JOB", "NAME", "USER", "STATE", "TIME", "NODE", "NOTE"].map(String::from);
@@ -16,6 +16,8 @@ pub fn table(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()
         let notes = [
             job.tasks.as_ref().map(tally),
             job.reason.as_ref().map(Reason::brief),
+            job.promise
+                .map(|promise| format!("starts by {}", zoned(promise).strftime("%a %b %-d %T"))),
             failure.map(exit),
         ];
         [
@@ -44,12 +46,18 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
         _ => (None, None),
     };
     let groups = detail.into_iter().flat_map(|detail| &detail.unsuccessful);
+    let voided = detail.and_then(|detail| detail.voided.as_ref());
     let fields = [
         ("Job", Some(job.target.to_string())),
         ("Name", Some(job.name.clone())),
         ("User", Some(job.user.clone())),
         ("State", Some(job.state.to_string())),
         ("Why", job.reason.as_ref().map(Reason::to_string)),
+        ("Promise", job.promise.map(|promise| format!("starts by {}", local_time(promise)))),
+        (
+            "Void promise",
+            voided.map(|voided| format!("{}: {}", local_time(voided.promise), voided.cause)),
+        ),
         ("Result", job.exit.filter(|_| job.tasks.is_none()).map(exit)),
         ("Error", error(job).map(String::from)),
         ("Array", detail.and_then(|detail| detail.array.as_ref()).map(ToString::to_string)),
@@ -58,6 +66,9 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
     let more = [
         ("Needs", Some(job.demand.to_string())),
         ("Time limit", job.time_limit.map(format_duration)),
+        ("Class", job.class.as_ref().map(ToString::to_string)),
+        ("After", detail.map(|detail| detail.after.to_string()).filter(|after| !after.is_empty())),
+        ("Not before", detail.and_then(|detail| detail.begin).map(local_time)),
         ("Node", Some(job.nodes.join(", ")).filter(|nodes| !nodes.is_empty())),
         ("Attempts", (job.attempts > 1).then(|| job.attempts.to_string())),
         ("Submitted", Some(local_time(job.submitted_at))),
@@ -74,39 +85,6 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
     table::write(out, &rows.collect::<Vec<_>>())
 }
 
-/// One sentence on why a job waits, or how it ended.
-pub fn story(job: &JobView) -> String {
-    let nodes =
-        if job.nodes.is_empty() { String::new() } else { format!(" on {}", job.nodes.join(", ")) };
-    let mut text = format!("job {} ", job.target);
-    text += &match job.state {
-        JobState::Pending | JobState::Held => "is waiting".into(),
-        JobState::Running | JobState::Suspended => format!("is {}{nodes}", job.state),
-        JobState::Completed | JobState::Failed => format!("{}{nodes}", job.state),
-        JobState::Timeout => {
-            format!(
-                "reached its time limit of {}",
-                format_duration(job.time_limit.unwrap_or_default())
-            )
-        }
-        JobState::OutOfMemory => format!("ran out of memory{nodes}"),
-        JobState::Lost => format!("was lost{nodes}, whose box or keeper went down under it"),
-        JobState::Cancelled | JobState::Expired => format!("was {}", job.state),
-    };
-    if let Some(tasks) = &job.tasks {
-        text += &format!(" ({})", tally(tasks));
-    }
-    match (&job.reason, error(job), job.exit) {
-        (Some(reason), ..) if job.state == JobState::Running => format!("{text}; {reason}"),
-        (Some(reason), ..) => format!("{text}: {reason}"),
-        (_, Some(error), _) => format!("{text}: {error}"),
-        (.., Some(end)) if job.state == JobState::Failed && job.tasks.is_none() => {
-            format!("{text}: {}", exit(end))
-        }
-        _ => text,
-    }
-}
-
 pub fn private(job: &JobView) -> Option<&Private> {
     job.detail.as_ref()?.private.as_ref()
 }
@@ -116,7 +94,7 @@ pub fn error(job: &JobView) -> Option<&str> {
     private(job)?.error.as_deref()
 }
 
-fn exit(exit: Exit) -> String {
+pub fn exit(exit: Exit) -> String {
     match exit {
         Exit::Code(code) => format!("exit code {code}"),
         Exit::Signal(number) => Signal::try_from(i32::from(number)).map_or_else(

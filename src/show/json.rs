@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use rota_model::api::Reading;
-use rota_model::{Exit, JobState, JobView, LicenseName, Memory, Policy, Status, Tally, Timestamp};
+use rota_model::{
+    Estimate, Exit, JobState, JobView, Memory, Name, Policy, ShareView, Status, Tally, Timestamp,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -29,7 +31,12 @@ struct Job<'a> {
     reason: Option<String>,
     cpus: u32,
     memory_bytes: Option<u64>,
-    licenses: &'a BTreeMap<LicenseName, u32>,
+    gpus: u32,
+    node_count: u32,
+    licenses: &'a BTreeMap<Name, u32>,
+    resources: &'a BTreeMap<Name, u32>,
+    class: Option<&'a Name>,
+    promised_start: Option<String>,
     time_limit_seconds: Option<u64>,
     submitted_at: String,
     started_at: Option<String>,
@@ -41,7 +48,6 @@ struct Job<'a> {
 
 impl<'a> Job<'a> {
     fn of(job: &'a JobView, stale: bool) -> Self {
-        let time = |time: Timestamp| format!("{:.3}", moment(time));
         Self {
             id: job.target.id.0,
             index: job.target.index,
@@ -55,13 +61,18 @@ impl<'a> Job<'a> {
             attempts: job.attempts,
             tasks: job.tasks.as_ref().map(with_zeros),
             reason: job.reason.as_ref().map(ToString::to_string),
-            cpus: job.demand.cpus,
+            cpus: job.demand.cpus.unwrap_or(1),
             memory_bytes: if let Memory::Bytes(bytes) = job.demand.memory {
                 Some(bytes)
             } else {
                 None
             },
+            gpus: job.demand.gpus,
+            node_count: job.demand.nodes,
             licenses: &job.demand.licenses,
+            resources: &job.demand.resources,
+            class: job.class.as_ref(),
+            promised_start: job.promise.map(time),
             time_limit_seconds: job.time_limit.map(|limit| limit.as_secs()),
             submitted_at: time(job.submitted_at),
             started_at: job.started_at.map(time),
@@ -72,6 +83,10 @@ impl<'a> Job<'a> {
     }
 }
 
+fn time(time: Timestamp) -> String {
+    format!("{:.3}", moment(time))
+}
+
 fn detail(job: &JobView) -> Option<serde_json::Value> {
     let (detail, private) = (job.detail.as_ref()?, jobs::private(job));
     let file = |stderr| Some(private?.io.file(stderr)?.to_string());
@@ -79,7 +94,22 @@ fn detail(job: &JobView) -> Option<serde_json::Value> {
         let exit_code = group.result.exit.map(Exit::status);
         json!({ "state": group.result.state, "exit_code": exit_code, "indexes": group.indexes.to_string() })
     });
+    let outlook = detail.outlook.as_ref().map(|outlook| {
+        let (at, after) = match outlook.estimate {
+            Some(Estimate::At(at)) => (Some(time(at)), None),
+            Some(Estimate::After(after)) => (None, Some(time(after))),
+            None => (None, None),
+        };
+        json!({ "estimated_start": at, "estimated_start_after": after, "job_without_limit": outlook.endless })
+    });
+    let voided = detail.voided.as_ref().map(|voided| {
+        json!({ "promised_start": time(voided.promise), "cause": voided.cause.to_string() })
+    });
     Some(json!({
+        "after": detail.after.to_string(),
+        "begin": detail.begin.map(time),
+        "void_promise": voided,
+        "outlook": outlook,
         "array": detail.array.as_ref().map(ToString::to_string),
         "unsuccessful": groups.collect::<Vec<_>>(),
         "error": jobs::error(job),
@@ -120,6 +150,8 @@ pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> 
             "addresses": node.addresses,
             "cpus": node.capacity.cpus,
             "cpus_used": node.used.cpus,
+            "gpus": node.capacity.gpus,
+            "gpus_used": node.used.gpus,
             "memory_bytes": node.capacity.memory_bytes,
             "memory_bytes_used": node.used.memory_bytes,
         })
@@ -142,15 +174,51 @@ pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> 
 
 pub fn policy(reading: &Reading<Policy>, out: &mut dyn Write) -> io::Result<()> {
     let policy = &reading.value;
-    let licenses =
-        policy.licenses.iter().map(|(name, license)| (name, json!({ "total": license.total })));
+    let licenses = policy.licenses.iter().map(|(name, total)| (name, json!({ "total": total })));
     let policy = json!({
         "admins": policy.admins,
         "node_lease_seconds": policy.node_lease.as_secs(),
         "voters": { "prefer": policy.voters.prefer, "bar": policy.voters.bar },
         "kill_grace_seconds": policy.kill_grace.as_secs(),
         "licenses": licenses.collect::<BTreeMap<_, _>>(),
+        "promise_after_seconds": policy.promise_after.as_secs(),
+        "half_life_seconds": policy.half_life.as_secs(),
+        "classes": policy.classes.iter().map(|class| &class.name).collect::<Vec<_>>(),
+        "settings": policy.settings(),
         "stale": reading.stale.is_some(),
     });
     write(out, &policy)
+}
+
+pub fn shares(shares: &Reading<Vec<ShareView>>, out: &mut dyn Write) -> io::Result<()> {
+    let share = |share: &ShareView| {
+        json!({
+            "user": share.user,
+            "weight": share.weight,
+            "running": share.running,
+            "waiting": share.waiting,
+            "holds": share.holding,
+            "due": share.due,
+            "past_average": share.past,
+            "stale": shares.stale.is_some(),
+        })
+    };
+    write(out, &shares.value.iter().map(share).collect::<Vec<_>>())
+}
+
+pub fn reservations(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
+    let reservations = status.value.reservations.iter().map(|(name, it)| {
+        let windows = it.windows_from(status.at).iter();
+        let windows =
+            windows.map(|window| json!({ "start": time(window.start), "end": time(window.end) }));
+        json!({
+            "name": name,
+            "windows": windows.collect::<Vec<_>>(),
+            "nodes": it.nodes,
+            "licenses": it.licenses,
+            "users": it.users,
+            "stale": status.stale.is_some(),
+        })
+    });
+    write(out, &reservations.collect::<Vec<_>>())
 }

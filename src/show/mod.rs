@@ -2,15 +2,17 @@
 
 pub mod jobs;
 pub mod json;
+pub mod shares;
 pub mod status;
-mod table;
+pub mod story;
+pub mod table;
 
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
-use rota_model::api::Reading;
-use rota_model::{Tally, Timestamp};
+use rota_model::api::{Effects, Reading};
+use rota_model::{Tally, Timestamp, counted, listing};
 
 use crate::cli::Form;
 
@@ -38,6 +40,27 @@ pub fn warn_if_missing(jobs: u64) {
     if jobs > 0 {
         notice(format_args!("{jobs} finished jobs are known only to nodes that are down"));
     }
+}
+
+/// What a new policy or reservation means for the jobs.
+pub fn effects(effects: &Effects) -> io::Result<()> {
+    let samples = [
+        (&effects.reclassified, "Waiting, and in another class now"),
+        (&effects.retimed, "Waiting, and with another time limit now"),
+        (&effects.stranded, "Waiting, and unable ever to start now (see `rota why`)"),
+        (&effects.freed, "Waiting, and able to start again"),
+        (&effects.voided, "No longer promised the same start"),
+        (&effects.intruding, "Running, and may last into it"),
+    ];
+    for (sample, fate) in samples.into_iter().filter(|(sample, _)| sample.count > 0) {
+        let more = if sample.count > sample.first.len() as u64 { ", ..." } else { "" };
+        line(format_args!(
+            "{fate}: {} ({}{more})",
+            counted(sample.count, "job"),
+            listing(&sample.first)
+        ))?;
+    }
+    Ok(())
 }
 
 /// Unlike `println!`, does not panic on a closed pipe.
@@ -76,7 +99,15 @@ pub fn tally(tasks: &Tally) -> String {
 }
 
 pub fn local_time(time: Timestamp) -> String {
-    moment(time).to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T %Z").to_string()
+    zoned(time).strftime("%F %T %Z").to_string()
+}
+
+pub fn zoned(time: Timestamp) -> jiff::ZonedDateTime {
+    moment(time).to_zoned_datetime(jiff::tz::TimeZone::system())
+}
+
+pub fn cluster_time(time: jiff::Timestamp) -> Timestamp {
+    Timestamp(time.as_millisecond().try_into().unwrap_or(0))
 }
 
 fn moment(time: Timestamp) -> jiff::Timestamp {

@@ -5,7 +5,7 @@ use rota_model::api::Reading;
 use rota_model::units::{format_duration, format_size};
 use rota_model::{Condition, NodeView, Service, Status};
 
-use super::{plain, table, tally};
+use super::{local_time, plain, table, tally};
 
 /// Less than this is not worth anybody's attention.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);
@@ -68,8 +68,10 @@ fn tolerance(status: &Status) -> String {
 
 pub fn tables(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
     let Status { leader, nodes, licenses, tasks, .. } = &status.value;
-    let mut rows =
-        vec![["NODE", "STATE", "ROLE", "CPUS USED", "MEMORY USED", "ADDRESS"].map(String::from)];
+    let mut rows = vec![
+        ["NODE", "STATE", "ROLE", "CPUS USED", "MEMORY USED", "GPUS USED", "ADDRESS"]
+            .map(String::from),
+    ];
     rows.extend(nodes.iter().map(|node| {
         let role = match node.voter {
             _ if leader.as_ref() == Some(&node.name) => "leader",
@@ -82,6 +84,11 @@ pub fn tables(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
             role.into(),
             format!("{}/{}", node.used.cpus, node.capacity.cpus),
             [node.used, node.capacity].map(|amount| format_size(amount.memory_bytes)).join("/"),
+            if node.capacity.gpus > 0 {
+                format!("{}/{}", node.used.gpus, node.capacity.gpus)
+            } else {
+                "-".into()
+            },
             node.addresses.first().map(ToString::to_string).unwrap_or_default(),
         ]
     }));
@@ -105,5 +112,31 @@ pub fn tables(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out)?;
         table::write(out, &rows)?;
     }
+    if !status.value.reservations.is_empty() {
+        writeln!(out)?;
+        reservations(status, out)?;
+    }
     writeln!(out, "\nTasks: {}", if tasks.is_empty() { "none".into() } else { tally(tasks) })
+}
+
+pub fn reservations(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
+    let head =
+        ["RESERVATION", "NEXT", "LASTS", "TIMES LEFT", "BOXES", "SEATS", "FOR"].map(String::from);
+    let list = |items: Vec<String>| if items.is_empty() { "-".into() } else { items.join(",") };
+    let rows = status.value.reservations.iter().filter_map(|(name, it)| {
+        let windows = it.windows_from(status.at);
+        let next = windows.first()?;
+        Some([
+            name.to_string(),
+            local_time(next.start),
+            format_duration(next.end.since(next.start)),
+            windows.len().to_string(),
+            it.nodes.as_ref().map_or("all".into(), |nodes| {
+                list(nodes.iter().map(ToString::to_string).collect())
+            }),
+            list(it.licenses.iter().map(|(name, seats)| format!("{name}:{seats}")).collect()),
+            list(it.users.clone()),
+        ])
+    });
+    table::write(out, &[head].into_iter().chain(rows).collect::<Vec<_>>())
 }

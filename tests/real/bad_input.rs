@@ -20,7 +20,7 @@ fn a_bad_request_changes_nothing() {
         ("submit --time soon -- true", "not a duration"),
         ("submit --array 9-1 -- true", "9-1"),
         ("submit missing.sh", "put `--` before a command"),
-        ("policy apply bad.toml", "line 2: unknown field `totl`"),
+        ("policy apply bad.toml", "line 2, key licenses.matlab.totl"),
         ("cancel 99", "there is no job 99"),
         ("wait 99", "there is no job 99"),
     ] {

@@ -103,8 +103,8 @@ fn jobs_wait_for_cpus_memory_and_seats_and_say_so() {
     let seat = lab.submit(1, "--mem 1M --license MATLAB:1", "true");
     let memory = lab.submit(1, "--mem 1G", "true");
     until("the first job", || lab.job(1, &first)["state"] == "running");
-    assert!(lab.rota(1, &format!("why {seat}")).ok().contains("0 of 1 seats are free"));
-    assert!(lab.rota(1, &format!("why {memory}")).ok().contains("CPUs and memory"));
+    assert!(lab.rota(1, &format!("why {seat}")).ok().contains("matlab:1, with 0 of 1 free"));
+    assert!(lab.rota(1, &format!("why {memory}")).ok().contains("it needs 1G of memory"));
     lab.rota(1, &format!("hold {seat}")).ok();
     lab.open_gate();
     lab.rota(1, &format!("wait {first} {memory}")).ok();

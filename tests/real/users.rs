@@ -10,14 +10,14 @@ use nix::unistd::User;
 use crate::lab::{GATE, Lab};
 use crate::run::{Run, must_skip};
 
-const OWNER: &str = "daemon";
-const OTHER: &str = "nobody";
+pub const OWNER: &str = "daemon";
+pub const OTHER: &str = "nobody";
 
 fn account(name: &str) -> User {
     User::from_name(name).unwrap().unwrap()
 }
 
-fn by(name: &str, mut command: Command) -> Command {
+pub fn by(name: &str, mut command: Command) -> Command {
     command.uid(account(name).uid.as_raw()).gid(account(name).gid.as_raw());
     command
 }

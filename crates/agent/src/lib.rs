@@ -24,6 +24,8 @@ pub enum Action {
     /// The tasks may run until then, and are thawed if they were frozen.
     Renew(GrantId, Uptime),
     Cancel(GrantId, TaskSet),
+    /// The tasks have a longer time limit, or none.
+    Extend(GrantId, Option<Duration>),
     /// The ledger has given the tasks up, and they may be running elsewhere.
     Kill(GrantId),
     /// The tasks are stopped as for a cancel, and go back to the queue at no cost.
@@ -53,6 +55,7 @@ struct Kept {
     has_whole_record: bool,
     cancelled: TaskSet,
     lease_until: Option<Uptime>,
+    extensions: u32,
     killed: bool,
     evicted: bool,
 }
@@ -156,6 +159,9 @@ impl Kept {
         if let Some(until) = lease_until.filter(|_| lease_until > self.lease_until) {
             self.lease_until = lease_until;
             actions.push(Action::Renew(id, until));
+        }
+        if std::mem::replace(&mut self.extensions, grant.extensions) != grant.extensions {
+            actions.push(Action::Extend(id, grant.shape.time_limit));
         }
         if self.cancelled != grant.cancelled {
             self.cancelled = grant.cancelled.clone();

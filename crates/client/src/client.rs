@@ -5,10 +5,13 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use rota_model::api::{
-    Failure, LogPosition, LogRequest, Outcome, Reading, Reply, Request, Restored, Submission, Verb,
-    Write,
+    Effects, Failure, LogPosition, LogRequest, Outcome, Reading, Reply, Request, Restored,
+    Submission, Verb, Write,
 };
-use rota_model::{JobId, JobView, Policy, RequestId, Service, Status, Target};
+use rota_model::{
+    Changes, JobId, JobView, Name, Policy, RequestId, Reservation, Service, ShareView, Status,
+    Target,
+};
 
 use crate::ClientError;
 use crate::connection::Connection;
@@ -64,8 +67,44 @@ impl Client {
         }
     }
 
-    pub fn set_policy(&mut self, policy: Policy) -> Result<()> {
-        self.write(Write::SetPolicy(policy)).map(drop)
+    /// The job as it would stand, with its outlook. Nothing is submitted.
+    pub fn rehearse(&mut self, submission: Submission) -> Result<Reading<JobView>> {
+        self.ask_for_job(&Request::Rehearse(Write::Submit(Box::new(submission))))
+    }
+
+    pub fn edit(&mut self, job: JobId, changes: Changes) -> Result<()> {
+        self.write(Write::Edit(job, Box::new(changes))).map(drop)
+    }
+
+    pub fn set_policy(&mut self, policy: Policy, is_rehearsal: bool) -> Result<Effects> {
+        self.configure(Write::SetPolicy(policy), is_rehearsal)
+    }
+
+    /// None removes it.
+    pub fn set_reservation(
+        &mut self,
+        name: Name,
+        reservation: Option<Reservation>,
+    ) -> Result<Effects> {
+        self.configure(Write::SetReservation(name, reservation), false)
+    }
+
+    fn configure(&mut self, write: Write, is_rehearsal: bool) -> Result<Effects> {
+        let reply = match is_rehearsal {
+            true => self.ask(&Request::Rehearse(write))?,
+            false => Reply::Done(self.write(write)?),
+        };
+        match reply {
+            Reply::Done(Outcome::Affected(effects)) => Ok(*effects),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    pub fn shares(&mut self) -> Result<Reading<Vec<ShareView>>> {
+        match self.ask(&Request::Shares)? {
+            Reply::Shares(shares) => Ok(shares),
+            _ => Err(ClientError::Confused),
+        }
     }
 
     pub fn set_service(&mut self, node: String, service: Service) -> Result<()> {
@@ -125,7 +164,16 @@ impl Client {
     }
 
     pub fn job(&mut self, target: Target) -> Result<Reading<JobView>> {
-        match self.ask(&Request::Job(target))? {
+        self.ask_for_job(&Request::Job(target))
+    }
+
+    /// The job with its outlook.
+    pub fn why(&mut self, target: Target) -> Result<Reading<JobView>> {
+        self.ask_for_job(&Request::Why(target))
+    }
+
+    fn ask_for_job(&mut self, request: &Request) -> Result<Reading<JobView>> {
+        match self.ask(request)? {
             Reply::Job(job) => Ok(job),
             _ => Err(ClientError::Confused),
         }

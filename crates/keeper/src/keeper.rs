@@ -44,6 +44,7 @@ struct Keeper<'a> {
     patience: watch::Sender<Duration>,
     began: Duration,
     lease_until: Option<Duration>,
+    time_limit: Option<Duration>,
     frozen_since: Option<Duration>,
     /// Not counted against the time limit.
     frozen_for: Duration,
@@ -96,6 +97,7 @@ pub(crate) fn keep(
             patience,
             began: uptime(),
             lease_until: assignment.lease_until,
+            time_limit: assignment.time_limit,
             frozen_since: None,
             frozen_for: Duration::ZERO,
             cancelled: TaskSet::default(),
@@ -162,6 +164,7 @@ impl Keeper<'_> {
                 self.patience.send_replace(PATIENCE_AFTER_CANCEL);
                 self.tug(&Tug::Close);
             }
+            Directive::Extend(limit) => self.time_limit = limit,
             Directive::Kill => family::kill_descendants(),
             Directive::Release => {}
             Directive::Evict => self.evict()?,
@@ -218,7 +221,7 @@ impl Keeper<'_> {
 
     /// Returns the task's next deadline.
     fn enforce(&mut self, task: Task, now: Duration) -> io::Result<Option<Duration>> {
-        let Assignment { spec, kill_grace, .. } = self.assignment;
+        let Assignment { kill_grace, .. } = self.assignment;
         if let Some((_, since)) = task.stopping {
             if now < since + *kill_grace {
                 return Ok(Some(since + *kill_grace));
@@ -226,7 +229,7 @@ impl Keeper<'_> {
             family::kill_descendants();
             return Ok(None);
         }
-        let limit = spec.time_limit.map(|limit| task.started_at + limit + self.frozen_for);
+        let limit = self.time_limit.map(|limit| task.started_at + limit + self.frozen_for);
         let state = match limit {
             _ if task.exited.is_some() => return Ok(None),
             _ if self.cancelled.contains(task.number) => JobState::Cancelled,

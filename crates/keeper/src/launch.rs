@@ -201,16 +201,21 @@ fn arguments(assignment: &Assignment) -> Vec<CString> {
 }
 
 fn environment(assignment: &Assignment, origin: &Origin) -> Vec<CString> {
-    let ours = [
+    let mut ours = vec![
         variable("ROTA_JOB_ID", assignment.job.to_string()),
         variable("ROTA_JOB_NAME", &assignment.spec.name),
-        variable("ROTA_CPUS", assignment.spec.demand.cpus.to_string()),
+        variable("ROTA_CPUS", assignment.cpus.to_string()),
         variable("ROTA_ATTEMPT", assignment.attempt.to_string()),
         variable("ROTA_NODE", &assignment.node),
+        variable("ROTA_NODES", assignment.nodes.join(",")),
         variable("ROTA_DIR", &assignment.node_dir),
         variable(family::MARK, family::mark(origin)),
         variable(TASK_ID, ""),
     ];
+    if let Some(cards) = &assignment.cards {
+        let cards: Vec<_> = cards.iter().map(u32::to_string).collect();
+        ours.insert(0, variable("CUDA_VISIBLE_DEVICES", cards.join(",")));
+    }
     fn name(entry: &[u8]) -> Option<&[u8]> {
         entry.split(|&byte| byte == b'=').next()
     }

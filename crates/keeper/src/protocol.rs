@@ -32,6 +32,12 @@ pub struct Assignment {
     pub user: String,
     pub account: Option<Account>,
     pub node: String,
+    /// All the job's boxes, this one first.
+    pub nodes: Vec<String>,
+    pub cpus: u32,
+    /// None on a box whose GPUs rota does not hand out.
+    pub cards: Option<Vec<u32>>,
+    pub time_limit: Option<Duration>,
     pub node_dir: PathBuf,
     pub boot: BootId,
     pub kill_grace: Duration,
@@ -58,6 +64,8 @@ pub enum Directive {
     Release,
     /// As for the SIGTERM of a shutdown.
     Evict,
+    /// A new time limit.
+    Extend(Option<Duration>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

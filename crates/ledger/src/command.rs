@@ -3,12 +3,12 @@ use std::time::Duration;
 
 use rota_model::api::Verb;
 use rota_model::{
-    Blob, BootId, Digest, GrantId, Host, JobId, JobSpec, Life, NodeId, Policy, Progress, Refusal,
-    RequestId, Service, Target, TaskSet, Timestamp, Trust, limits,
+    Blob, BootId, Changes, Digest, GrantId, Host, Io, JobId, JobSpec, Life, Name, NodeId, Policy,
+    Progress, Refusal, RequestId, Reservation, Service, Target, TaskSet, Timestamp, Trust, limits,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Charter, Newcomer, Page};
+use crate::{Awaited, Charter, Newcomer, Page};
 
 /// One entry of the Raft log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +66,17 @@ pub enum Command {
     Dismiss(NodeId),
     /// Lets the boxes that could not start a waiting job try again.
     Pardon,
+    /// Promises a job's next task a start, or moves that promise earlier or to other boxes.
+    Book {
+        job: JobId,
+        start: Timestamp,
+        nodes: Vec<NodeId>,
+    },
+    /// The time that was promised has passed, or none was. `absent` is a box of the booking that takes no work.
+    Void {
+        job: JobId,
+        absent: Option<NodeId>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,12 +99,20 @@ pub enum Action {
     },
     /// Adds jobs under ids that were set aside.
     Restore(Page),
+    Edit {
+        job: JobId,
+        changes: Box<Changes>,
+        settled: Vec<Awaited>,
+    },
+    /// None removes it.
+    SetReservation(Name, Option<Reservation>),
 }
 
 /// Who asks, as vouched for by the node that they called.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caller {
     pub user: String,
+    pub groups: Vec<String>,
     pub is_admin: bool,
 }
 
@@ -103,6 +122,8 @@ pub struct NewJob {
     pub held: bool,
     pub script: Option<Content>,
     pub environment: Content,
+    /// Its dependencies on jobs that have left the ledger for the history.
+    pub settled: Vec<Awaited>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,6 +140,8 @@ pub struct Placement {
     pub tasks: TaskSet,
     pub node: NodeId,
     pub boot: BootId,
+    /// The rest of a wide job's boxes.
+    pub others: Vec<NodeId>,
     /// Whether the tasks are frozen and given up when the node stays out of touch.
     pub leased: bool,
 }
@@ -147,6 +170,15 @@ impl Action {
                 Refusal::if_over("the reason", reason.len(), limits::REASON_BYTES)
             }
             Self::Restore(page) => page.jobs.iter().try_for_each(|job| job.spec.check()),
+            Self::Edit { changes, .. } => {
+                let mut spec = JobSpec::new("job".into(), vec!["true".into()], Io::Attached);
+                changes.apply_to(&mut spec);
+                spec.check()
+            }
+            Self::SetReservation(name, reservation) => {
+                Refusal::invalid_unless(name.is_valid(), "the reservation's name is malformed")?;
+                reservation.iter().try_for_each(Reservation::check)
+            }
             Self::SetPolicy(_) | Self::Invite { .. } | Self::Reserve { .. } => Ok(()),
         }
     }

@@ -1,12 +1,16 @@
+use std::sync::Arc;
 use std::time::Duration;
 
-use rota_model::{BootId, JobId, NodeId, Resources, TaskSet, Timestamp};
+use rota_model::{BootId, JobId, NodeId, TaskSet, Timestamp};
 use serde::{Deserialize, Serialize};
+
+use crate::{Part, Portion, Shape};
 
 /// One slot on one boot of one node, in which some tasks of a job run one after another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub job: JobId,
+    /// The first of its boxes, where the keeper runs.
     pub node: NodeId,
     pub boot: BootId,
     /// Those that have no result yet and have not been handed back.
@@ -14,7 +18,16 @@ pub struct Grant {
     /// Those that the node is to stop.
     pub cancelled: TaskSet,
     pub attempt: u32,
-    pub charge: Resources,
+    /// The job's, when it was granted.
+    pub shape: Arc<Shape>,
+    pub parts: Vec<Part>,
+    /// The GPUs that are its own, by their number on each box.
+    pub cards: Vec<(NodeId, u32)>,
+    pub width: Portion,
+    /// When its resources are to be free again.
+    pub until: Timestamp,
+    /// How often its time limit has been raised.
+    pub extensions: u32,
     pub granted_at: Timestamp,
     /// The ledger's age then.
     pub born: Duration,

@@ -1,83 +1,174 @@
+//! What can be derived from the state. It is rebuilt, not stored.
+
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use rota_model::{Demand, GrantId, JobId, LicenseName, NodeId, Resources};
+use rota_model::{GrantId, JobId, NodeId, Policy, Timestamp};
 
+use crate::gate::Watch;
 use crate::ledger::State;
-use crate::{Grant, Job};
+use crate::{Booking, Grant, Job, Meter, Shape};
 
-/// Jobs of one shape are alike to the planner, which need only look at the first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Shape {
-    pub user: String,
-    pub demand: Demand,
-    pub shunned: BTreeSet<NodeId>,
-}
+/// Jobs by how long they have waited.
+pub type Queue = OrdSet<(Timestamp, JobId)>;
 
-/// What can be derived from the state. It is rebuilt, not stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Index {
-    /// The startable jobs.
-    pub queues: OrdMap<Shape, OrdSet<JobId>>,
-    pub loads: OrdMap<NodeId, Load>,
-    pub seats_used: OrdMap<LicenseName, u32>,
+    /// The startable jobs that are not booked, by user.
+    pub queues: OrdMap<Arc<str>, OrdMap<Arc<Shape>, Queue>>,
+    /// By their start.
+    pub bookings: OrdSet<(Timestamp, JobId)>,
+    /// The jobs that may not begin yet, by when they may.
+    pub alarms: OrdSet<(Timestamp, JobId)>,
+    /// A job, what about it is awaited, and by whom.
+    pub dependents: OrdSet<(JobId, Watch, JobId)>,
+    /// By a hash of user and name.
+    pub namesakes: OrdSet<(u64, JobId)>,
+    /// By the node that runs their keeper.
+    pub grants: OrdSet<(NodeId, GrantId)>,
+    pub gauges: OrdMap<Meter, Gauge>,
 }
 
+/// What is on one meter.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Load {
-    pub used: Resources,
-    pub grants: OrdSet<GrantId>,
+pub(crate) struct Gauge {
+    pub used: u64,
+    /// By when they end.
+    pub running: OrdMap<(Timestamp, GrantId), u64>,
+    /// With their start and their end.
+    pub booked: OrdMap<(Timestamp, Timestamp, JobId), u64>,
+}
+
+/// All that the index knows of a job. The default is that of no job.
+#[derive(Default)]
+pub(crate) struct Filing {
+    place: Option<(Arc<Shape>, Timestamp)>,
+    booking: Option<(Arc<Shape>, Arc<Booking>)>,
+    unfinished: Option<(Arc<Shape>, u32)>,
+    alarm: Option<Timestamp>,
+    watches: BTreeSet<(JobId, Watch)>,
+    name: Option<u64>,
+}
+
+pub(crate) fn name_hash(job: &Job) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((&job.owner, &job.spec.name))
+}
+
+impl Filing {
+    pub fn of(job: &Job, policy: &Policy) -> Self {
+        let shape = || job.shape.clone();
+        let is_counted = job.shape.queue_meters(policy).next().is_some();
+        Self {
+            place: (job.booking.is_none() && job.is_startable())
+                .then(|| (shape(), job.waiting_since)),
+            booking: job.booking.clone().map(|booking| (shape(), booking)),
+            unfinished: is_counted.then(|| (shape(), job.unfinished())),
+            alarm: job.is_early.then_some(job.waiting_since),
+            watches: job.gate.iter().flat_map(|gate| gate.watches()).collect(),
+            name: Some(name_hash(job)),
+        }
+    }
+}
+
+/// What is to be taken out, and then what is to be put in.
+fn changes<'a, T: PartialEq>(
+    old: &'a Option<T>,
+    new: &'a Option<T>,
+) -> impl Iterator<Item = (&'a T, bool)> {
+    let both = old.iter().map(|old| (old, false)).chain(new.iter().map(|new| (new, true)));
+    both.take(if old == new { 0 } else { 2 })
+}
+
+fn set<T: Ord + Clone>(set: &mut OrdSet<T>, item: T, is_in: bool) {
+    let _ = if is_in { set.insert(item) } else { set.remove(&item) };
+}
+
+/// An entry that is left as the default goes, as if it had never been there.
+fn change<K: Ord + Clone, V: Clone + Default>(
+    map: &mut OrdMap<K, V>,
+    key: &K,
+    is_empty_after: impl FnOnce(&mut V) -> bool,
+) {
+    if is_empty_after(map.entry(key.clone()).or_default()) {
+        map.remove(key);
+    }
+}
+
+impl Gauge {
+    fn count(&mut self, amount: u64, is_in: bool) {
+        self.used =
+            if is_in { self.used.wrapping_add(amount) } else { self.used.wrapping_sub(amount) };
+    }
 }
 
 impl Index {
     pub fn of(state: &State) -> Self {
-        let mut index = Self::default();
-        for job in state.jobs.values().filter(|job| job.is_startable()) {
-            index.set_startable(job, true);
+        let (mut index, policy) = (Self::default(), &state.policy);
+        for job in state.jobs.values() {
+            index.refile(job.id, &Filing::default(), &Filing::of(job, policy), policy);
         }
-        for (id, grant) in &state.grants {
-            if let Some(job) = state.jobs.get(&grant.job) {
-                index.add_grant(*id, grant, &job.spec.demand);
-            }
-        }
+        state.grants.iter().for_each(|(id, grant)| index.set_grant(*id, grant, true, policy));
         index
     }
 
-    pub fn set_startable(&mut self, job: &Job, startable: bool) {
-        let (user, demand) = (job.owner.clone(), job.spec.demand.clone());
-        let shape = Shape { user, demand, shunned: job.shunned.clone() };
-        if startable {
-            self.queues.entry(shape).or_default().insert(job.id);
-        } else if let Some(queue) = self.queues.get_mut(&shape) {
-            queue.remove(&job.id);
-            if queue.is_empty() {
-                self.queues.remove(&shape);
+    pub fn refile(&mut self, id: JobId, old: &Filing, new: &Filing, policy: &Policy) {
+        for ((shape, since), is_in) in changes(&old.place, &new.place) {
+            change(&mut self.queues, &shape.user, |queues| {
+                change(queues, shape, |queue| {
+                    set(queue, (*since, id), is_in);
+                    queue.is_empty()
+                });
+                queues.is_empty()
+            });
+        }
+        for ((shape, booking), is_in) in changes(&old.booking, &new.booking) {
+            set(&mut self.bookings, (booking.start, id), is_in);
+            let key = (booking.start, booking.until, id);
+            for (meter, amount) in shape.claims(&booking.parts, policy) {
+                self.adjust(&meter, |gauge| {
+                    _ = if is_in {
+                        gauge.booked.insert(key, amount)
+                    } else {
+                        gauge.booked.remove(&key)
+                    }
+                });
             }
+        }
+        for ((shape, tasks), is_in) in changes(&old.unfinished, &new.unfinished) {
+            for (meter, _) in shape.queue_meters(policy) {
+                self.adjust(&meter, |gauge| gauge.count((*tasks).into(), is_in));
+            }
+        }
+        changes(&old.alarm, &new.alarm)
+            .for_each(|(at, is_in)| set(&mut self.alarms, (*at, id), is_in));
+        changes(&old.name, &new.name)
+            .for_each(|(name, is_in)| set(&mut self.namesakes, (*name, id), is_in));
+        for watch @ &(job, what) in old.watches.symmetric_difference(&new.watches) {
+            set(&mut self.dependents, (job, what, id), new.watches.contains(watch));
         }
     }
 
-    pub fn add_grant(&mut self, id: GrantId, grant: &Grant, demand: &Demand) {
-        let load = self.loads.entry(grant.node).or_default();
-        load.used = load.used.plus(grant.charge);
-        load.grants.insert(id);
-        for (license, seats) in &demand.licenses {
-            *self.seats_used.entry(license.clone()).or_default() += seats;
+    pub fn set_grant(&mut self, id: GrantId, grant: &Grant, is_in: bool, policy: &Policy) {
+        set(&mut self.grants, (grant.node, id), is_in);
+        let key = (grant.until, id);
+        for (meter, amount) in grant.shape.claims(&grant.parts, policy) {
+            self.adjust(&meter, |gauge| {
+                gauge.count(amount, is_in);
+                _ = if is_in {
+                    gauge.running.insert(key, amount)
+                } else {
+                    gauge.running.remove(&key)
+                }
+            });
         }
     }
 
-    pub fn remove_grant(&mut self, id: GrantId, grant: &Grant, demand: &Demand) {
-        if let Some(load) = self.loads.get_mut(&grant.node) {
-            load.used = load.used.minus(grant.charge);
-            load.grants.remove(&id);
-            if load.grants.is_empty() {
-                self.loads.remove(&grant.node);
-            }
-        }
-        for (license, seats) in &demand.licenses {
-            match self.seats_used.get_mut(license) {
-                Some(used) if *used > *seats => *used -= seats,
-                _ => drop(self.seats_used.remove(license)),
-            }
-        }
+    fn adjust(&mut self, meter: &Meter, adjust: impl FnOnce(&mut Gauge)) {
+        change(&mut self.gauges, meter, |gauge| {
+            adjust(gauge);
+            gauge.used == 0 && gauge.running.is_empty() && gauge.booked.is_empty()
+        });
     }
 }

@@ -1,14 +1,14 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::{
     Digest, GrantId, Io, JobId, JobSpec, JobState, NodeId, Refusal, Tally, Target, TaskResult,
-    TaskSet, Timestamp,
+    TaskSet, Timestamp, Voided,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Caller, Grant, NewJob};
+use crate::{Booking, Caller, Gate, Grant, NewJob, Shape};
 
 /// A task that loses its box this many times is not tried again: it may be the cause.
 const MOST_LOSSES: u32 = 3;
@@ -19,6 +19,7 @@ pub struct Job {
     pub id: JobId,
     pub owner: String,
     pub spec: Arc<JobSpec>,
+    pub shape: Arc<Shape>,
     pub script: Option<Digest>,
     pub environment: Digest,
     pub submitted_at: Timestamp,
@@ -27,22 +28,31 @@ pub struct Job {
     pub queued: TaskSet,
     /// Tasks that may not start. It covers granted ones too, in case they come back.
     pub hold: TaskSet,
+    /// None if no dependency stops any task.
+    pub gate: Option<Box<Gate>>,
+    /// It may not begin before `waiting_since`.
+    pub is_early: bool,
+    /// Time spent held, or waiting for other jobs, earns no place in the queue.
+    pub waiting_since: Timestamp,
+    pub booking: Option<Arc<Booking>>,
+    /// The last promise that was not kept.
+    pub voided: Option<Box<Voided>>,
     pub grants: Vec<GrantId>,
     /// Tasks that ended alike share an entry.
     pub endings: BTreeMap<Ending, TaskSet>,
     /// Only the tasks that have been interrupted.
-    reruns: BTreeMap<u32, Reruns>,
+    pub(crate) reruns: BTreeMap<u32, Reruns>,
     /// How long a task has lately taken.
     pub pace: Option<Duration>,
     pub run_time: Duration,
     /// Why the first task that could not start could not.
     pub error: Option<String>,
-    /// The boxes that lately could not start it, through a fault of their own.
-    pub shunned: BTreeSet<NodeId>,
-    /// What the last of them said.
+    /// What the last of the boxes that it shuns said.
     pub refusal: Option<String>,
     /// Where an attached job's client finds its output, even after the end.
     pub last_grant: Option<(GrantId, NodeId)>,
+    /// The rest of that grant's boxes.
+    pub other_nodes: Vec<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -54,7 +64,7 @@ pub struct Ending {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Reruns {
+pub(crate) struct Reruns {
     attempts: u32,
     losses: u32,
     node: Option<NodeId>,
@@ -69,12 +79,19 @@ pub struct Finished {
 }
 
 impl Job {
-    pub(crate) fn new(id: JobId, owner: &str, new: &NewJob, now: Timestamp) -> Self {
+    pub(crate) fn new(id: JobId, shape: Arc<Shape>, new: &NewJob, now: Timestamp) -> Self {
         let tasks = TaskSet::from(0..new.spec.task_count());
+        let begin = new.spec.begin.map_or(now, |begin| begin.seen_from(now));
         Self {
             id,
-            owner: owner.into(),
+            owner: shape.user.to_string(),
             spec: new.spec.clone(),
+            shape,
+            gate: None,
+            is_early: begin > now,
+            waiting_since: begin.max(now),
+            booking: None,
+            voided: None,
             script: new.script.as_ref().map(|script| script.digest),
             environment: new.environment.digest,
             submitted_at: now,
@@ -88,9 +105,9 @@ impl Job {
             pace: None,
             run_time: Duration::ZERO,
             error: None,
-            shunned: BTreeSet::new(),
             refusal: None,
             last_grant: None,
+            other_nodes: Vec::new(),
         }
     }
 
@@ -125,9 +142,32 @@ impl Job {
         Err(Refusal::NotYours { job: self.id, owner: self.owner.clone() })
     }
 
-    /// Queued and not held.
-    pub fn ready(&self) -> TaskSet {
+    pub fn unheld(&self) -> TaskSet {
         self.queued.without(&self.hold)
+    }
+
+    /// The tasks that wait only for resources.
+    pub fn ready(&self) -> TaskSet {
+        match &self.gate {
+            _ if self.is_early => TaskSet::default(),
+            Some(gate) => self.unheld().without(&gate.shut),
+            None => self.unheld(),
+        }
+    }
+
+    /// Whether it has tasks in the queue, and none that is ready.
+    pub(crate) fn is_blocked(&self) -> bool {
+        !self.queued.is_empty() && self.ready().is_empty()
+    }
+
+    pub(crate) fn unfinished(&self) -> u32 {
+        self.spec.task_count().saturating_sub(self.endings.values().map(TaskSet::len).sum())
+    }
+
+    pub(crate) fn begin_at(&mut self, begin: Timestamp, now: Timestamp) {
+        if self.is_early || begin > now {
+            (self.is_early, self.waiting_since) = (begin > now, begin.max(now));
+        }
     }
 
     pub fn is_throttled(&self) -> bool {
@@ -172,7 +212,7 @@ impl Job {
         match self.worst_ending() {
             Some(worst) if self.is_finished() => worst.result.state,
             _ if !self.grants.is_empty() => JobState::Running,
-            _ if self.ready().is_empty() => JobState::Held,
+            _ if self.unheld().is_empty() => JobState::Held,
             _ => JobState::Pending,
         }
     }
@@ -227,7 +267,7 @@ impl Job {
 
     /// Nobody would be there for an attached job when it is released, so that one is cancelled.
     pub(crate) fn hold_over(&mut self) {
-        self.hold = self.all_tasks();
+        (self.hold, self.booking) = (self.all_tasks(), None);
         if self.spec.io == Io::Attached {
             let queued = std::mem::take(&mut self.queued);
             self.cancel(queued);
@@ -241,12 +281,15 @@ impl Job {
             self.endings.entry(ending).or_default().add(&tasks);
         }
         self.reruns.values_mut().for_each(|reruns| reruns.node = reruns.node.map(&mut new_id));
-        (self.last_grant, self.shunned) = (None, BTreeSet::new());
+        self.other_nodes.iter_mut().for_each(|node| *node = new_id(*node));
+        self.last_grant = None;
+        Arc::make_mut(&mut self.shape).shunned.clear();
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> {
         let ended = self.endings.keys().map(|ending| ending.node);
-        ended.chain(self.reruns.values().map(|reruns| reruns.node)).flatten()
+        let interrupted = self.reruns.values().map(|reruns| reruns.node);
+        ended.chain(interrupted).flatten().chain(self.other_nodes.iter().copied())
     }
 
     /// Requeues a task whose attempt was cut short, or gives it up.

@@ -1,17 +1,21 @@
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use imbl::{OrdMap, OrdSet};
+use imbl::OrdMap;
 use rota_model::{
-    Blob, Contact, Demand, Digest, GrantId, JobId, LicenseName, NodeId, Policy, Release, Resources,
-    Roster, Service, Timestamp, limits,
+    Blob, Contact, Digest, GrantId, JobId, Name, NodeId, Policy, Release, Reservation, Roster,
+    Service, Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::apply::News;
 use crate::index::Index;
 use crate::replies::Replies;
 use crate::usage::Usage;
-use crate::{Action, Charter, Command, Finished, Grant, Job, Member, Shape};
+use crate::{
+    Account, Action, Booking, Charter, Command, Finished, Grant, Job, Member, Queue, Shape,
+};
 
 /// Cloning takes constant time, so readers, snapshots and the planner each work on a copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +25,8 @@ pub struct Ledger {
     pub(crate) index: Index,
     /// Jobs that finished in the batch being applied.
     pub(crate) retired: Vec<Finished>,
+    /// Empty between commands.
+    pub(crate) news: VecDeque<News>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +45,8 @@ pub(crate) struct State {
     pub invitations: OrdMap<Digest, Timestamp>,
     pub jobs: OrdMap<JobId, Arc<Job>>,
     pub grants: OrdMap<GrantId, Arc<Grant>>,
+    pub reservations: OrdMap<Name, Arc<Reservation>>,
+    pub accounts: OrdMap<Arc<str>, Arc<Account>>,
     pub usage: Usage,
     pub replies: Replies,
 }
@@ -56,7 +64,7 @@ pub(crate) struct Counters {
 
 impl From<State> for Ledger {
     fn from(state: State) -> Self {
-        Self { index: Index::of(&state), state, retired: Vec::new() }
+        Self { index: Index::of(&state), state, retired: Vec::new(), news: VecDeque::new() }
     }
 }
 
@@ -109,9 +117,9 @@ impl Ledger {
 
     /// The boxes that could run a job, now or once they are up and open.
     pub fn boxes_for<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = NodeId> {
-        let fits = |member: &Member| job.spec.demand.charge_on(member.host.capacity).is_some();
+        let fits = |member: &Member| job.shape.offer(&member.host, self.policy()).is_ok();
         let staying = self.members().filter(move |(_, member)| !member.is_going() && fits(member));
-        staying.map(|(id, _)| id).filter(|id| !job.shunned.contains(id))
+        staying.map(|(id, _)| id).filter(|id| !job.shape.shunned.contains(id))
     }
 
     pub fn roster_version(&self) -> u64 {
@@ -154,21 +162,40 @@ impl Ledger {
         self.state.counters.finished_jobs
     }
 
-    /// The startable jobs, oldest first within each shape. Of a user who has very many shapes it
+    /// The startable jobs that are not booked, user by user. Of a user who has very many shapes it
     /// gives the smallest, and the others come into view as those start.
-    pub fn queues(&self) -> impl Iterator<Item = (&Shape, &OrdSet<JobId>)> {
-        let queues = &self.index.queues;
-        let next_user = |shape: &&Shape| {
-            let demand = Demand { cpus: 0, ..Demand::default() };
-            let beyond =
-                Shape { user: format!("{}\0", shape.user), demand, shunned: Default::default() };
-            queues.get_next(&beyond).map(|(shape, _)| shape)
-        };
-        std::iter::successors(queues.keys().next(), next_user).flat_map(|first| {
-            let own =
-                queues.range::<_, Shape>(first..).take_while(|(shape, _)| shape.user == first.user);
-            own.take(limits::SHAPES_PER_USER)
-        })
+    pub fn queues(&self) -> impl Iterator<Item = (&Arc<Shape>, &Queue)> {
+        self.index.queues.values().flat_map(|own| own.iter().take(limits::SHAPES_PER_USER))
+    }
+
+    pub fn queue(&self, shape: &Shape) -> Option<&Queue> {
+        self.index.queues.get(&shape.user)?.get(shape)
+    }
+
+    /// By their start.
+    pub fn bookings(&self) -> impl Iterator<Item = (&Job, &Arc<Booking>)> {
+        let jobs = self.index.bookings.iter().filter_map(|(_, id)| self.state.jobs.get(id));
+        jobs.filter_map(|job| Some((&**job, job.booking.as_ref()?)))
+    }
+
+    /// When the next of the jobs that may not begin yet may.
+    pub fn next_alarm(&self) -> Option<Timestamp> {
+        self.index.alarms.get_min().map(|(at, _)| *at)
+    }
+
+    /// Those that are not over.
+    pub fn reservations(&self) -> impl Iterator<Item = (&Name, &Reservation)> {
+        let all = self.state.reservations.iter().map(|(name, reservation)| (name, &**reservation));
+        all.filter(|(_, reservation)| !reservation.windows_from(self.now()).is_empty())
+    }
+
+    /// Everybody who has ever submitted a job has one.
+    pub fn accounts(&self) -> impl Iterator<Item = (&str, &Account)> {
+        self.state.accounts.iter().map(|(user, account)| (&**user, &**account))
+    }
+
+    pub fn account(&self, user: &str) -> Option<&Arc<Account>> {
+        self.state.accounts.get(user)
     }
 
     pub fn grant(&self, id: GrantId) -> Option<&Grant> {
@@ -179,35 +206,36 @@ impl Ledger {
         self.state.grants.iter().map(|(id, grant)| (*id, &**grant))
     }
 
+    pub fn last_grant_id(&self) -> GrantId {
+        GrantId(self.state.counters.grants)
+    }
+
+    pub fn grants_after(&self, known: GrantId) -> impl Iterator<Item = (GrantId, &Grant)> {
+        self.state.grants.range(GrantId(known.0 + 1)..).map(|(id, grant)| (*id, &**grant))
+    }
+
     /// Whether this grant has been made and is over.
     pub fn has_released(&self, id: GrantId) -> bool {
         id.0 <= self.state.counters.grants && self.grant(id).is_none()
     }
 
+    /// Those whose keeper the node runs.
     pub fn grants_on(&self, node: NodeId) -> impl Iterator<Item = (GrantId, &Grant)> {
-        let ids = self.index.loads.get(&node).into_iter().flat_map(|load| &load.grants);
-        ids.filter_map(|id| Some((*id, self.grant(*id)?)))
+        let ids = self.index.grants.range((node, GrantId(0))..=(node, GrantId(u64::MAX)));
+        ids.filter_map(|(_, id)| Some((*id, self.grant(*id)?)))
     }
 
     pub fn grants_of<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Grant> {
         job.grants.iter().filter_map(|id| self.grant(*id))
     }
 
-    pub fn used_on(&self, node: NodeId) -> Resources {
-        self.index.loads.get(&node).map(|load| load.used).unwrap_or_default()
-    }
-
-    pub fn free_on(&self, node: NodeId) -> Resources {
-        let capacity = self.member(node).map(|member| member.host.capacity);
-        capacity.unwrap_or_default().minus(self.used_on(node))
-    }
-
-    pub fn seats_used(&self, license: &LicenseName) -> u32 {
-        self.index.seats_used.get(license).copied().unwrap_or(0)
-    }
-
-    pub fn seats_free(&self, license: &LicenseName) -> u32 {
-        self.policy().seats(license).saturating_sub(self.seats_used(license))
+    /// Whether a node that is going must stay for its jobs. A wide job goes on without a box that
+    /// is only one of its others.
+    pub fn is_busy(&self, node: NodeId) -> bool {
+        let is_patient = self
+            .member(node)
+            .is_some_and(|member| member.service == Service::Retiring { now: false });
+        self.grants_on(node).next().is_some() || (is_patient && self.used_on(node).cpus > 0)
     }
 
     pub fn content(&self, digest: &Digest) -> Option<&Blob> {

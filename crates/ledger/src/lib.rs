@@ -6,24 +6,34 @@
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 
+mod account;
 mod apply;
 mod backup;
 mod command;
+mod feasibility;
+mod gate;
 mod grant;
 mod index;
 mod job;
 mod ledger;
 mod member;
+mod meters;
 mod replies;
+mod shape;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod usage;
 
+pub use account::{Account, Portion, Run};
 pub use apply::{Applied, Verdict};
 pub use backup::Page;
 pub use command::{Action, Batch, Caller, Command, Content, NewJob, Placement};
+pub use gate::{Awaited, Gate};
 pub use grant::Grant;
-pub use index::Shape;
+pub use index::Queue;
 pub use job::{Ending, Finished, Job};
 pub use ledger::Ledger;
 pub use member::{Charter, Member, Newcomer};
+pub use shape::{Claim, Meter, Misfit, Part, Shape};
+pub use timeline::{Booking, ENDLESS, HORIZON, Keep, LEEWAY, NEVER, Timeline};

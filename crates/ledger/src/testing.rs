@@ -1,19 +1,18 @@
 //! A ledger with a short way to say each command, for tests.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::{Outcome, Verb};
 use rota_model::{
-    Blob, BootId, Demand, Digest, Exit, GrantId, Host, Io, JobId, JobSpec, LicenseName, Life,
-    Memory, NodeId, OutputPattern, Progress, Release, RequestId, Resources, Target, TaskResult,
-    TaskSet, Timestamp, Trust, units,
+    Blob, BootId, Changes, Digest, Exit, GrantId, Host, Io, JobId, JobSpec, Memory, Moment, Name,
+    NodeId, OutputPattern, Progress, RequestId, Resources, Target, TaskSet, Timestamp, Trust,
+    units,
 };
 
 use crate::{
-    Action, Batch, Caller, Charter, Command, Content, Finished, Job, Ledger, NewJob, Newcomer,
-    Placement, Verdict,
+    Action, Batch, Caller, Charter, Command, Content, Finished, Job, Ledger, Meter, NewJob,
+    Newcomer, Placement, Verdict,
 };
 
 pub const BOOT: BootId = BootId(1);
@@ -32,15 +31,8 @@ pub struct Lab {
 
 /// A box with 1 GiB for each CPU.
 pub fn host(node: NodeId, cpus: u32) -> Host {
-    let capacity = Resources { cpus, memory_bytes: u64::from(cpus) << 30 };
-    Host {
-        name: format!("n{node}"),
-        addresses: Vec::new(),
-        capacity,
-        boot: BOOT,
-        life: Life::default(),
-        release: Release::default(),
-    }
+    let capacity = Resources { cpus, memory_bytes: u64::from(cpus) << 30, gpus: 0 };
+    Host { boot: BOOT, ..Host::imagined(&format!("n{node}"), capacity) }
 }
 
 pub fn newcomer(node: NodeId, cpus: u32) -> Newcomer {
@@ -48,49 +40,77 @@ pub fn newcomer(node: NodeId, cpus: u32) -> Newcomer {
     Newcomer { key, pass, host: host(node, cpus) }
 }
 
-/// `root` is the administrator.
+/// `root` is the administrator, and users whose name begins with `s` are in the group `students`.
 pub fn caller(user: &str) -> Caller {
-    Caller { user: user.into(), is_admin: user == "root" }
+    let groups = user.starts_with('s').then(|| "students".into()).into_iter().collect();
+    Caller { user: user.into(), groups, is_admin: user == "root" }
 }
 
-/// A job from words like `cpus=2 mem=1G array=1-9%2 matlab=1 held once`.
+/// A job from words like `cpus=2 mem=1G time=1h array=1-9%2 matlab=1 held once`.
 pub fn job(words: &str) -> NewJob {
-    let mut spec = JobSpec {
-        name: "test".into(),
-        demand: Demand::default(),
-        time_limit: None,
-        array: None,
-        requeue: !words.contains("once"),
-        command: vec!["true".into()],
-        workdir: "/".into(),
-        umask: 0o022,
-        io: Io::Files { output: OutputPattern::default_for(false), error: None },
-    };
+    let has = |flag| words.split_whitespace().any(|word| word == flag);
+    let files = Io::Files { output: OutputPattern::default_for(false), error: None };
+    let mut spec = JobSpec::new(
+        "test".into(),
+        vec!["true".into()],
+        if has("attached") { Io::Attached } else { files },
+    );
+    spec.requeue &= !has("once");
+    spec.stays_pending = has("stay");
+    let array = words.split_whitespace().find_map(|word| word.strip_prefix("array="));
+    spec.array = array.map(|array| array.parse().expect("an array"));
+    changes(words).apply_to(&mut spec);
+    let environment = Content { digest: Digest([0; 32]), bytes: Some(Blob::from(&b"A=1\0"[..])) };
+    NewJob {
+        spec: Arc::new(spec),
+        held: has("held"),
+        script: None,
+        environment,
+        settled: Vec::new(),
+    }
+}
+
+/// `io` and `db` are resources, and any other key that is no option is a license.
+pub fn changes(words: &str) -> Changes {
+    let mut changes = Changes::default();
     for (key, value) in words.split_whitespace().filter_map(|word| word.split_once('=')) {
         let number = || value.parse::<u32>().expect("a number");
+        let span = || units::parse_duration(value).expect("a duration");
+        let names = || Some(value.split(',').map(name).collect());
         match key {
-            "cpus" => spec.demand.cpus = number(),
-            "mem" => spec.demand.memory = Memory::Bytes(units::parse_size(value).expect("a size")),
-            "array" => spec.array = Some(value.parse().expect("an array")),
-            name => drop(spec.demand.licenses.insert(license(name), number())),
+            "array" => {}
+            "name" => changes.name = Some(value.into()),
+            "nodes" => changes.nodes = Some(number()),
+            "cpus" => changes.cpus = Some(number()),
+            "gpus" => changes.gpus = Some(number()),
+            "mem" => {
+                changes.memory = Some(Memory::Bytes(units::parse_size(value).expect("a size")))
+            }
+            "exclusive" => changes.exclusive = Some(value == "true"),
+            "time" => changes.time_limit = Some(Some(span()).filter(|limit| !limit.is_zero())),
+            "begin" => changes.begin = Some(Moment::In(span())),
+            "class" => changes.class = Some(Some(name(value))),
+            "after" => changes.after = Some(value.parse().expect("dependencies")),
+            "feature" => changes.features = names(),
+            "on" => changes.among = names(),
+            "exclude" => changes.excluded = names(),
+            "io" | "db" => {
+                _ = changes.resources.get_or_insert_default().insert(name(key), number())
+            }
+            _ => _ = changes.licenses.get_or_insert_default().insert(name(key), number()),
         }
     }
-    let environment = Content { digest: Digest([0; 32]), bytes: Some(Blob::from(&b"A=1\0"[..])) };
-    NewJob { spec: Arc::new(spec), held: words.contains("held"), script: None, environment }
+    changes
 }
 
-pub fn license(name: &str) -> LicenseName {
-    LicenseName::new(name).expect("a license name")
+pub fn name(text: &str) -> Name {
+    text.parse().expect("a name")
 }
 
 /// The end of a grant whose tasks all exited with `code`, after `each` apiece.
 pub fn exited(tasks: TaskSet, code: u8, each: Duration) -> Progress {
-    Progress {
-        run_time: each * tasks.len(),
-        results: BTreeMap::from([(TaskResult::of(Exit::Code(code)), tasks.clone())]),
-        started: tasks,
-        ..Progress::untouched()
-    }
+    let run_time = each * tasks.len();
+    Progress::exited(tasks, Exit::Code(code), run_time)
 }
 
 impl Lab {
@@ -158,8 +178,27 @@ impl Lab {
         self.ask(user, Action::Control(verb, vec![target.into()]))
     }
 
+    pub fn edit(&mut self, user: &str, job: JobId, words: &str) -> Verdict {
+        self.ask(user, Action::Edit { job, changes: changes(words).into(), settled: Vec::new() })
+    }
+
+    pub fn resize(&mut self, node: NodeId, capacity: Resources) {
+        self.must(Command::Announce { node, host: Host { capacity, ..host(node, 0) } });
+    }
+
+    pub fn seats_used(&self, license: &str) -> u64 {
+        self.ledger.used(&Meter::Cluster(name(license)))
+    }
+
     pub fn try_grant(&mut self, job: JobId, tasks: TaskSet, node: u64) -> Option<GrantId> {
-        let placement = Placement { job, tasks, node: NodeId(node), boot: BOOT, leased: true };
+        let placement = Placement {
+            job,
+            tasks,
+            node: NodeId(node),
+            boot: BOOT,
+            others: Vec::new(),
+            leased: true,
+        };
         self.run(Command::Grant(placement)).ok()?;
         Some(self.job(job).last_grant?.0)
     }

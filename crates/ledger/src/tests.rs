@@ -7,7 +7,7 @@ use rota_model::{
     Target, TaskSet, Trust, limits,
 };
 
-use crate::testing::{Lab, exited, host, job, license, newcomer};
+use crate::testing::{Lab, exited, host, job, newcomer};
 use crate::{Action, Charter, Command, Content, Ledger, NewJob, Newcomer, Placement};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ fn what_no_box_or_license_could_meet_is_refused() {
         ("cpus=9", "the largest, n2, has 8 CPUs, 8G of memory"),
         ("mem=9G", "no box can give a job 1 CPU, 9G of memory"),
         ("stata=1", "no license stata (it has matlab)"),
-        ("matlab=3", "3 seats of matlab, and the policy has 2"),
+        ("matlab=3", "matlab:3, and the policy has 2"),
         ("cpus=0", "at least one CPU"),
     ] {
         let refusal = lab.ask("ana", Action::Submit(job(words))).unwrap_err().to_string();
@@ -74,7 +74,14 @@ fn a_plan_that_overdraws_anything_is_refused() {
     assert_eq!(lab.try_grant(first, TaskSet::one(0), 2), None);
 
     let (job, tasks) = (lab.submit(""), TaskSet::one(0));
-    let earlier_boot = Placement { job, tasks, node: NodeId(2), boot: BootId(0), leased: true };
+    let earlier_boot = Placement {
+        job,
+        tasks,
+        node: NodeId(2),
+        boot: BootId(0),
+        others: Vec::new(),
+        leased: true,
+    };
     assert_eq!(lab.run(Command::Grant(earlier_boot)), Err(Refusal::Outdated));
     let once = lab.submit("array=1-9 once");
     assert_eq!(lab.try_grant(once, (0..2).into(), 2), None);
@@ -102,9 +109,9 @@ fn a_cancelled_job_keeps_its_seat_until_its_processes_are_gone() {
     let id = lab.submit("matlab=1");
     let grant = lab.grant(id, 1);
     lab.control("ana", Verb::Cancel, id).unwrap();
-    assert_eq!(lab.ledger.seats_free(&license("matlab")), 0);
+    assert_eq!(lab.seats_used("matlab"), 1);
     lab.report(grant, interrupted()).unwrap();
-    assert_eq!(lab.ledger.seats_free(&license("matlab")), 1);
+    assert_eq!(lab.seats_used("matlab"), 0);
     assert_eq!(lab.job(id).state(), JobState::Cancelled);
 }
 
@@ -276,7 +283,7 @@ fn one_users_many_shapes_neither_lengthen_a_pass_nor_hide_anothers_job() {
     let mut lab = Lab::new(&[2]);
     (1..1500).for_each(|megabytes| _ = lab.submit(&format!("mem={megabytes}M")));
     lab.ask("bo", Action::Submit(job(""))).unwrap();
-    let users: Vec<_> = lab.ledger.queues().map(|(shape, _)| shape.user.as_str()).collect();
+    let users: Vec<_> = lab.ledger.queues().map(|(shape, _)| &*shape.user).collect();
     assert_eq!(users, [vec!["ana"; limits::SHAPES_PER_USER], vec!["bo"]].concat());
 }
 
@@ -385,7 +392,7 @@ proptest! {
         for step in steps {
             take(&mut lab, step);
             let (ledger, is_recovered) = (&lab.ledger, lab.ledger.member(NodeId(2)).is_none());
-            prop_assert!(ledger.seats_used(&license("matlab")) <= 2);
+            prop_assert!(lab.seats_used("matlab") <= 2);
             for (id, member) in ledger.members() {
                 prop_assert!(member.host.capacity.covers(ledger.used_on(id)));
             }

@@ -65,6 +65,16 @@ impl Usage {
         }
     }
 
+    pub fn reweigh(&mut self, old: &Job, new: &Job) -> Result<(), Refusal> {
+        let [before, after] = [old, new].map(|job| job.spec.weight_bytes());
+        if after > before {
+            self.check_room(&new.owner)?;
+        }
+        let share = self.users.entry(new.owner.clone()).or_default();
+        share.bytes = (share.bytes + after).saturating_sub(before);
+        Ok(())
+    }
+
     pub fn remove(&mut self, job: &Job) {
         for digest in job.contents() {
             if let Some(stored) = self.contents.get_mut(digest).filter(|stored| stored.jobs > 1) {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::attach::Packet;
 use crate::{
-    Blob, GrantId, JobId, JobSpec, JobView, Policy, Refusal, RequestId, Service, Status, Target,
-    Timestamp,
+    Blob, Changes, GrantId, JobId, JobSpec, JobView, Name, Policy, Refusal, RequestId, Reservation,
+    Service, ShareView, Status, Target, Timestamp,
 };
 
 pub const VERSION: u32 = 1;
@@ -49,6 +49,11 @@ pub enum Request {
     Restore,
     /// Makes this node a new cluster, unless it has a quorum. Answered by `End`.
     Recover,
+    /// Does nothing. A submit is answered as `Why` would be, and any other write by `Done`.
+    Rehearse(Write),
+    /// Answered by `Job`, with its outlook.
+    Why(Target),
+    Shares,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,7 +61,13 @@ pub enum Write {
     Submit(Box<Submission>),
     Control(Verb, Vec<Target>),
     SetPolicy(Policy),
-    SetService { node: String, service: Service },
+    SetService {
+        node: String,
+        service: Service,
+    },
+    Edit(JobId, Box<Changes>),
+    /// None removes it.
+    SetReservation(Name, Option<Reservation>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -101,6 +112,37 @@ pub enum Outcome {
         unchanged: Vec<Target>,
     },
     Admitted(crate::NodeId),
+    Affected(Box<Effects>),
+}
+
+/// What a new policy or reservation means for the jobs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Effects {
+    pub reclassified: Sample,
+    /// Waiting jobs whose time limit came from their class, and has changed.
+    pub retimed: Sample,
+    /// Waiting jobs that could run before, and now never could.
+    pub stranded: Sample,
+    /// The opposite.
+    pub freed: Sample,
+    /// Jobs that have lost their promise.
+    pub voided: Sample,
+    /// Running jobs that may last into the reservation.
+    pub intruding: Sample,
+}
+
+/// A number of jobs, and the first few of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    pub count: u64,
+    pub first: Vec<JobId>,
+}
+
+impl Sample {
+    pub fn add(&mut self, job: JobId) {
+        self.count += 1;
+        self.first.extend((self.count <= 5).then_some(job));
+    }
 }
 
 /// An answer from a node's copy of the ledger.
@@ -131,6 +173,7 @@ pub enum Reply {
     /// So many finished jobs are known only to nodes that are down.
     Missing(u64),
     Restored(Restored),
+    Shares(Reading<Vec<ShareView>>),
 }
 
 /// What a restore found in a backup, in numbers of jobs.

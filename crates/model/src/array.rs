@@ -40,6 +40,12 @@ impl Stride {
         ((self.last - self.first) / self.step).saturating_add(1)
     }
 
+    /// Of an index that is not past the last.
+    fn position(self, index: u32) -> Option<u32> {
+        let offset = index.checked_sub(self.first)?;
+        (offset % self.step == 0).then_some(offset / self.step)
+    }
+
     fn indexes(self) -> impl Iterator<Item = u32> {
         (self.first..=self.last).step_by(self.step as usize)
     }
@@ -70,9 +76,8 @@ impl Array {
 
     pub fn task_of(&self, index: u32) -> Option<u32> {
         let at = self.strides.iter().position(|stride| index <= stride.last)?;
-        let Stride { first, step, .. } = self.strides[at];
-        let offset = index.checked_sub(first).filter(|offset| offset % step == 0)?;
-        Some(self.strides[..at].iter().map(|stride| stride.count()).sum::<u32>() + offset / step)
+        let passed: u32 = self.strides[..at].iter().map(|stride| stride.count()).sum();
+        Some(passed + self.strides[at].position(index)?)
     }
 
     /// The indexes of `tasks`, as an array that a user could submit again.
@@ -85,6 +90,21 @@ impl Array {
             strides.peek().map(|stride| stride.first + (task - passed) * stride.step)
         });
         Self { strides: compress(indexes), throttle: None }
+    }
+
+    /// The tasks of this array that have the same indexes as `tasks` of another.
+    pub fn counterparts(&self, other: &Self, tasks: &TaskSet) -> TaskSet {
+        if self.strides == other.strides {
+            return tasks.clone();
+        }
+        let (mut strides, mut passed) = (self.strides.iter().peekable(), 0);
+        let task_of = |index: u32| {
+            while let Some(stride) = strides.next_if(|stride| index > stride.last) {
+                passed += stride.count();
+            }
+            Some(passed + strides.peek()?.position(index)?)
+        };
+        other.select(tasks).indexes().filter_map(task_of).collect()
     }
 
     /// The parser only makes valid arrays, but a client's bytes may hold anything.

@@ -10,12 +10,18 @@ pub mod units;
 
 mod array;
 mod blob;
+mod changes;
+mod demand;
+mod dependency;
 mod ids;
 mod member;
+mod name;
 mod outcome;
 mod output;
 mod policy;
+mod reason;
 mod refusal;
+mod reservation;
 mod resources;
 mod script;
 mod spec;
@@ -24,18 +30,25 @@ mod view;
 
 pub use array::{Array, ArrayError};
 pub use blob::Blob;
+pub use changes::Changes;
+pub use demand::{Demand, Memory};
+pub use dependency::{Dependencies, Dependency, DependencyError, Milestone};
 pub use ids::{BootId, Digest, GrantId, JobId, NodeId, RequestId, Target, TargetError, Timestamp};
 pub use member::{
     Condition, Contact, Host, Life, Release, Roster, Service, Trust, check_node_name,
 };
+pub use name::{Name, NameError, counted, listing, takes_in};
 pub use outcome::{Exit, JobState, Progress, TaskResult};
 pub use output::{OutputPattern, PatternError, TaskNames};
-pub use policy::{License, Policy, PolicyError, Voters};
+pub use policy::{Class, Limit, Policy, PolicyError, Scope, Supply, Voters, When};
+pub use reason::{Cause, Estimate, Outlook, Reason, Voided};
 pub use refusal::Refusal;
-pub use resources::{Demand, LicenseName, Memory, Resources};
+pub use reservation::Reservation;
+pub use resources::{Measure, Resources};
 pub use script::{Script, ScriptError, interpreter};
-pub use spec::{Io, JobSpec};
+pub use spec::{Io, JobSpec, Moment};
 pub use task_set::TaskSet;
 pub use view::{
-    JobDetail, JobView, LicenseView, NodeView, Presence, Private, Reason, Status, Tally, TaskGroup,
+    JobDetail, JobView, LicenseView, NodeView, Presence, Private, ShareView, Status, Tally,
+    TaskGroup,
 };

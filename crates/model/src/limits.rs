@@ -7,8 +7,15 @@ pub const COMMAND_BYTES: usize = 2 << 20;
 pub const PATH_BYTES: usize = 4096;
 pub const JOB_NAME_BYTES: usize = 256;
 pub const NODE_NAME_BYTES: usize = 64;
-pub const LICENSE_NAME_BYTES: usize = 64;
-pub const LICENSES_PER_JOB: usize = 64;
+pub const NAME_BYTES: usize = 64;
+/// Licenses, resources, features and boxes.
+pub const NAMES_PER_JOB: usize = 256;
+pub const DEPENDENCIES: usize = 4096;
+/// In one policy: of classes, of limits, and of licenses and resources.
+pub const RULES: usize = 256;
+pub const RESERVATIONS: usize = 64;
+/// Of one reservation.
+pub const WINDOWS: usize = 53;
 pub const POLICY_BYTES: usize = 256 << 10;
 pub const ARRAY_TASKS: u32 = 10_000_000;
 /// Evenly spaced indexes make one part, however many they are.
@@ -26,3 +33,5 @@ pub const CONNECTIONS: usize = 3072;
 pub const REASON_BYTES: usize = 256;
 /// A century: far beyond any real limit, and far from overflowing a clock.
 pub const DURATION_SECONDS: u64 = 36_500 * 86_400;
+/// The year 9999.
+pub const LAST_MILLISECOND: u64 = 253_400_000_000_000;

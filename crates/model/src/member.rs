@@ -17,6 +17,14 @@ pub struct Host {
     pub release: Release,
 }
 
+impl Host {
+    /// A box that exists only in a replay or a test.
+    pub fn imagined(name: &str, capacity: Resources) -> Self {
+        let (addresses, boot, life, release) = Default::default();
+        Self { name: name.into(), addresses, capacity, boot, life, release }
+    }
+}
+
 /// One run of one node's daemon. It tells a node from a copy of its disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Life {

@@ -126,6 +126,12 @@ impl Progress {
         Self { ended: true, ..Self::default() }
     }
 
+    /// The end of a grant whose tasks all exited alike.
+    pub fn exited(tasks: TaskSet, exit: Exit, run_time: Duration) -> Self {
+        let results = BTreeMap::from([(TaskResult::of(exit), tasks.clone())]);
+        Self { run_time, results, started: tasks, ..Self::untouched() }
+    }
+
     /// The end of a grant under which nothing ran.
     pub fn untouched() -> Self {
         Self { closed: true, ended: true, ..Self::default() }

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{Demand, JobId, LicenseName, Resources, Target, Trust};
+use crate::{Demand, JobId, Limit, Name, Resources, Target, Trust, listing};
 
 /// Why the cluster said no. A refused request changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -13,15 +13,25 @@ pub enum Refusal {
         "no box can give a job {demand}: the largest, {node}, has {capacity}; \
          ask for less, or add a larger box"
     )]
-    NoBoxFits { demand: Demand, node: String, capacity: Resources },
+    NoBoxFits { demand: Box<Demand>, node: String, capacity: Resources },
+    #[error("the job needs {demand}, and the cluster has {} for it; ask for less", crate::counted(*.boxes, "box"))]
+    TooFewBoxes { demand: Box<Demand>, boxes: u32 },
     #[error(
-        "the policy has no license {name} ({}); an administrator can add it with \
+        "the policy has no {kind} {name} (it has {}); an administrator can add it with \
          `rota policy apply`",
         listing(.known)
     )]
-    UnknownLicense { name: LicenseName, known: Vec<LicenseName> },
-    #[error("the job asks for {asked} seats of {name}, and the policy has {total}; ask for fewer")]
-    TooManySeats { name: LicenseName, asked: u32, total: u32 },
+    Unknown { kind: String, name: Name, known: Vec<Name> },
+    #[error("the job asks for {name}:{asked}, and the policy has {total}; ask for fewer")]
+    TooMany { name: Name, asked: u32, total: u32 },
+    #[error("the job alone would exceed {0}; ask for less")]
+    OverLimit(Limit),
+    #[error("the class {class} allows a time limit of {most}; ask for less")]
+    TooLong { class: Name, most: String },
+    #[error("the job does not meet the `when` of the class {0}; see `rota policy show`")]
+    NotInClass(Name),
+    #[error("job {job} cannot run that long: {obstacle}")]
+    CannotExtend { job: JobId, obstacle: String },
     #[error("there is no job {0}; `rota jobs --all` lists them")]
     NoSuchJob(Target),
     #[error("job {job} belongs to {owner}; only that user or an administrator may do this")]
@@ -52,16 +62,16 @@ pub enum Refusal {
          submit an array, which counts once"
     )]
     QueueFull(String),
+    #[error("this would exceed {0}, which counts unfinished tasks; wait for some, or cancel some")]
+    TooManySubmitted(Limit),
     #[error("this cluster's nodes all run as {0}; start this one as {0} too")]
     WrongTrust(Trust),
+    /// Never reaches a user: their node looks the job up in the history, and asks again.
+    #[error("job {0} has left the ledger")]
+    Retired(JobId),
     /// Never reaches a user: whoever proposed the command looks at the ledger again.
     #[error("the command was made for an older state of the ledger")]
     Outdated,
-}
-
-fn listing(known: &[LicenseName]) -> String {
-    let names: Vec<String> = known.iter().map(LicenseName::to_string).collect();
-    format!("it has {}", if names.is_empty() { "none".into() } else { names.join(", ") })
 }
 
 impl Refusal {

@@ -1,27 +1,45 @@
-use std::borrow::Borrow;
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::units::format_size;
+use crate::{Name, counted};
 
 /// What a box has, or what a job is charged on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Resources {
     pub cpus: u32,
     pub memory_bytes: u64,
+    pub gpus: u32,
+}
+
+/// Something that is counted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Measure {
+    Cpus,
+    Memory,
+    Gpus,
+    /// A license, or a resource that the policy names.
+    Named(Name),
+    Nodes,
+    /// Running tasks.
+    Jobs,
+    /// Unfinished tasks.
+    Submitted,
 }
 
 impl Resources {
     pub fn covers(self, other: Self) -> bool {
-        self.cpus >= other.cpus && self.memory_bytes >= other.memory_bytes
+        self.cpus >= other.cpus
+            && self.memory_bytes >= other.memory_bytes
+            && self.gpus >= other.gpus
     }
 
     pub fn plus(self, other: Self) -> Self {
         Self {
             cpus: self.cpus.saturating_add(other.cpus),
             memory_bytes: self.memory_bytes.saturating_add(other.memory_bytes),
+            gpus: self.gpus.saturating_add(other.gpus),
         }
     }
 
@@ -29,87 +47,85 @@ impl Resources {
         Self {
             cpus: self.cpus.saturating_sub(other.cpus),
             memory_bytes: self.memory_bytes.saturating_sub(other.memory_bytes),
+            gpus: self.gpus.saturating_sub(other.gpus),
         }
+    }
+
+    pub fn times(self, count: u32) -> Self {
+        Self {
+            cpus: self.cpus.saturating_mul(count),
+            memory_bytes: self.memory_bytes.saturating_mul(count.into()),
+            gpus: self.gpus.saturating_mul(count),
+        }
+    }
+
+    /// So many of a box's CPUs, with their share of its memory.
+    pub fn slice(self, cpus: u32) -> Self {
+        let per_cpu = self.memory_bytes.checked_div(self.cpus.into()).unwrap_or(0);
+        Self { cpus, memory_bytes: per_cpu.saturating_mul(cpus.into()), gpus: 0 }
+    }
+
+    /// The scarcest kind first.
+    pub fn amounts(self) -> [(Measure, u64); 3] {
+        [Measure::Gpus, Measure::Cpus, Measure::Memory].map(|measure| {
+            let amount = self.of(&measure);
+            (measure, amount)
+        })
+    }
+
+    pub fn of(self, measure: &Measure) -> u64 {
+        match measure {
+            Measure::Cpus => self.cpus.into(),
+            Measure::Memory => self.memory_bytes,
+            Measure::Gpus => self.gpus.into(),
+            _ => 0,
+        }
+    }
+}
+
+impl std::iter::Sum for Resources {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), Self::plus)
     }
 }
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let memory = Memory::Bytes(self.memory_bytes);
-        Demand { cpus: self.cpus, memory, licenses: BTreeMap::new() }.fmt(f)
+        let [gpus, cpus, memory] = self.amounts().map(|(measure, amount)| measure.phrase(amount));
+        write!(f, "{cpus}, {memory}")?;
+        if self.gpus > 0 { write!(f, ", {gpus}") } else { Ok(()) }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Memory {
-    /// The box's memory per CPU, for each CPU that the job has.
-    Share,
-    Bytes(u64),
-    WholeBox,
-}
+impl Measure {
+    pub const BUILT_IN: [Self; 6] =
+        [Self::Cpus, Self::Memory, Self::Gpus, Self::Nodes, Self::Jobs, Self::Submitted];
 
-/// Lowercase, so that `MATLAB` and `matlab` are one license.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct LicenseName(String);
-
-impl LicenseName {
-    /// None unless `name` can be written in `--license NAME:N,NAME:N`.
-    pub fn new(name: &str) -> Option<Self> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.+@".contains(c);
-        let fits = (1..=crate::limits::LICENSE_NAME_BYTES).contains(&name.len());
-        (fits && name.chars().all(allowed)).then(|| Self(name.to_ascii_lowercase()))
-    }
-}
-
-impl Borrow<str> for LicenseName {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for LicenseName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// What each task of a job asks for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Demand {
-    pub cpus: u32,
-    pub memory: Memory,
-    pub licenses: BTreeMap<LicenseName, u32>,
-}
-
-impl Default for Demand {
-    fn default() -> Self {
-        Self { cpus: 1, memory: Memory::Share, licenses: BTreeMap::new() }
-    }
-}
-
-impl Demand {
-    /// What a task is charged on a box of this size. None if it could never fit there.
-    pub fn charge_on(&self, capacity: Resources) -> Option<Resources> {
-        let memory_bytes = match self.memory {
-            Memory::Bytes(bytes) => bytes,
-            Memory::WholeBox => capacity.memory_bytes,
-            Memory::Share => {
-                let per_cpu = capacity.memory_bytes.checked_div(capacity.cpus.into())?;
-                per_cpu.saturating_mul(self.cpus.into())
-            }
-        };
-        Some(Resources { cpus: self.cpus, memory_bytes }).filter(|charge| capacity.covers(*charge))
-    }
-}
-
-impl fmt::Display for Demand {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} CPU{}", self.cpus, if self.cpus == 1 { "" } else { "s" })?;
-        match self.memory {
-            Memory::Share => {}
-            Memory::Bytes(bytes) => write!(f, ", {} of memory", format_size(bytes))?,
-            Memory::WholeBox => write!(f, ", all of a box's memory")?,
+    /// As a policy writes it.
+    pub fn key(&self) -> &str {
+        match self {
+            Self::Cpus => "cpus",
+            Self::Memory => "memory",
+            Self::Gpus => "gpus",
+            Self::Named(name) => name,
+            Self::Nodes => "nodes",
+            Self::Jobs => "jobs",
+            Self::Submitted => "submitted",
         }
-        self.licenses.iter().try_for_each(|(name, seats)| write!(f, ", {name}:{seats}"))
+    }
+
+    pub fn figure(&self, amount: u64) -> String {
+        if *self == Self::Memory { format_size(amount) } else { amount.to_string() }
+    }
+
+    pub fn phrase(&self, amount: u64) -> String {
+        match self {
+            Self::Cpus => counted(amount, "CPU"),
+            Self::Memory => format!("{} of memory", format_size(amount)),
+            Self::Gpus => counted(amount, "GPU"),
+            Self::Named(name) => format!("{name}:{amount}"),
+            Self::Nodes => counted(amount, "box"),
+            Self::Jobs | Self::Submitted => counted(amount, "job"),
+        }
     }
 }

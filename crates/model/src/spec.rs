@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, Demand, OutputPattern, Refusal, limits};
+use crate::{Array, Demand, Dependencies, Name, OutputPattern, Refusal, Timestamp, limits};
 
 /// What a user asked for, apart from the script and the environment, which are stored by hash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +13,11 @@ pub struct JobSpec {
     pub name: String,
     pub demand: Demand,
     pub time_limit: Option<Duration>,
+    pub class: Option<Name>,
+    pub after: Dependencies,
+    /// Whether it goes on waiting when its dependencies can never be met.
+    pub stays_pending: bool,
+    pub begin: Option<Moment>,
     pub array: Option<Array>,
     /// Whether a task may run again after its box was lost under it.
     pub requeue: bool,
@@ -31,6 +36,23 @@ pub enum Io {
     Files { output: OutputPattern, error: Option<OutputPattern> },
 }
 
+/// A span counts on the cluster's clock, since the user's may be hours off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Moment {
+    At(Timestamp),
+    In(Duration),
+}
+
+impl Moment {
+    pub fn seen_from(self, now: Timestamp) -> Timestamp {
+        let time = match self {
+            Self::At(time) => time,
+            Self::In(span) => now + span,
+        };
+        time.min(Timestamp(limits::LAST_MILLISECOND))
+    }
+}
+
 impl Io {
     /// Where standard output goes, or standard error.
     pub fn file(&self, stderr: bool) -> Option<&OutputPattern> {
@@ -40,6 +62,25 @@ impl Io {
 }
 
 impl JobSpec {
+    /// One task on one CPU, with no limit and nothing to wait for.
+    pub fn new(name: String, command: Vec<OsString>, io: Io) -> Self {
+        Self {
+            name,
+            demand: Demand::default(),
+            time_limit: None,
+            class: None,
+            after: Dependencies::default(),
+            stays_pending: false,
+            begin: None,
+            array: None,
+            requeue: io != Io::Attached,
+            command,
+            workdir: "/".into(),
+            umask: 0o022,
+            io,
+        }
+    }
+
     pub fn task_count(&self) -> u32 {
         self.array.as_ref().map_or(1, Array::size)
     }
@@ -54,7 +95,9 @@ impl JobSpec {
         let words = self.command.iter().chain([&self.workdir]).map(|word| word.len() + 32);
         let files = [false, true].into_iter().filter_map(|stderr| self.io.file(stderr));
         let array = self.array.as_ref().map_or(0, Array::weight_bytes);
-        (512 + array + words.chain(files.map(|file| file.bytes().len())).sum::<usize>()) as u64
+        let lists = 128 * (self.after.list.len() + self.demand.names().count());
+        (1024 + array + lists + words.chain(files.map(|file| file.bytes().len())).sum::<usize>())
+            as u64
     }
 
     /// Any local user can send any bytes to a node, so nothing here is taken on trust.
@@ -73,9 +116,12 @@ impl JobSpec {
             "a job's name cannot hold line breaks or other control characters",
         )?;
         Refusal::if_over("the job's name", self.name.len(), limits::JOB_NAME_BYTES)?;
-        ensure(self.demand.cpus > 0, "a job needs at least one CPU")?;
-        ensure(!self.demand.licenses.values().any(|&n| n == 0), "ask for at least one seat")?;
-        ensure(self.demand.licenses.len() <= limits::LICENSES_PER_JOB, "too many licenses")?;
+        self.demand.check()?;
+        ensure(self.class.as_ref().is_none_or(Name::is_valid), "the class's name is malformed")?;
+        ensure(
+            self.after.list.len() <= limits::DEPENDENCIES,
+            "the job has too many dependencies; depend on an array instead",
+        )?;
         ensure((1..=limits::DURATION_SECONDS).contains(&seconds), "the time limit is no duration")?;
         ensure(self.array.as_ref().is_none_or(Array::is_valid), "the array is malformed")?;
         ensure(words().next().is_some_and(|word| !word.is_empty()), "the command is empty")?;

@@ -33,6 +33,11 @@ impl TaskSet {
         self.0.iter().cloned().flatten()
     }
 
+    /// None is empty.
+    pub fn runs(&self) -> impl Iterator<Item = &Range<u32>> {
+        self.0.iter()
+    }
+
     pub fn insert(&mut self, task: u32) {
         self.add_run(task..task.saturating_add(1));
     }

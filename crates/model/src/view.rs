@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Array, Condition, Demand, Exit, Io, JobId, JobState, LicenseName, Resources, Service, Target,
-    TaskResult, Timestamp,
+    Array, Condition, Demand, Dependencies, Exit, Io, JobState, Name, Outlook, Reason, Reservation,
+    Resources, Service, Target, TaskResult, Timestamp, Voided,
 };
 
 /// How many tasks are in each state. States with none are left out.
@@ -31,6 +30,9 @@ pub struct JobView {
     /// Only for a whole array.
     pub tasks: Option<Tally>,
     pub reason: Option<Reason>,
+    /// The latest start of its next task.
+    pub promise: Option<Timestamp>,
+    pub class: Option<Name>,
     pub demand: Demand,
     pub time_limit: Option<Duration>,
     pub submitted_at: Timestamp,
@@ -43,6 +45,11 @@ pub struct JobView {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobDetail {
     pub array: Option<Array>,
+    pub after: Dependencies,
+    pub begin: Option<Timestamp>,
+    pub voided: Option<Voided>,
+    /// Only where it was asked for.
+    pub outlook: Option<Outlook>,
     /// The tasks of an array that ended badly.
     pub unsuccessful: Vec<TaskGroup>,
     /// For an array with several output files, one task for each that has been written.
@@ -66,67 +73,6 @@ pub struct Private {
     pub error: Option<String>,
 }
 
-/// Why a job is not running, or not yet gone.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reason {
-    Held,
-    Throttled { most: u32 },
-    Seats { license: LicenseName, asked: u32, free: u32, total: u32 },
-    NoBoxUp,
-    NoRoom,
-    Behind(JobId),
-    Starting,
-    Stopping,
-    Shunned,
-    BoxDown,
-}
-
-impl Reason {
-    /// A few words, for a table.
-    pub fn brief(&self) -> String {
-        match self {
-            Self::Held => "held".into(),
-            Self::Throttled { most } => format!("throttle of {most}"),
-            Self::Seats { license, .. } => format!("needs {license}"),
-            Self::NoBoxUp => "no box up that fits".into(),
-            Self::NoRoom => "needs CPUs or memory".into(),
-            Self::Behind(job) => format!("behind job {job}"),
-            Self::Starting => "starting".into(),
-            Self::Stopping => "being cancelled".into(),
-            Self::Shunned => "boxes cannot start it".into(),
-            Self::BoxDown => "its node is down".into(),
-        }
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Held => write!(f, "it is held until `rota release`"),
-            Self::Throttled { most } => write!(f, "its throttle allows {most} tasks at once"),
-            Self::Seats { license, asked, total, .. } if asked > total => {
-                write!(f, "it needs {license}:{asked}, and the policy now has {total} in all")
-            }
-            Self::Seats { license, asked, free, total } => {
-                write!(f, "it needs {license}:{asked}, and {free} of {total} seats are free")
-            }
-            Self::NoBoxUp => write!(f, "no box that is large enough is up"),
-            Self::Shunned => write!(
-                f,
-                "the boxes that are up could not start it, as `rota job` shows; it waits for \
-                 the others"
-            ),
-            Self::BoxDown => {
-                write!(f, "its node is down; if that box is gone for good, see `rota node remove`")
-            }
-            Self::NoRoom => write!(f, "no box has enough free CPUs and memory"),
-            Self::Behind(job) => write!(f, "what is free is kept for job {job}, which came first"),
-            Self::Starting => write!(f, "it is about to start"),
-            Self::Stopping => write!(f, "it was cancelled, and its processes are being stopped"),
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     pub leader: Option<String>,
@@ -134,6 +80,7 @@ pub struct Status {
     pub node: String,
     pub nodes: Vec<NodeView>,
     pub licenses: Vec<LicenseView>,
+    pub reservations: BTreeMap<Name, Reservation>,
     /// Unfinished tasks.
     pub tasks: Tally,
     /// How many more voters may fail. None without a quorum.
@@ -165,7 +112,21 @@ pub struct Presence {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LicenseView {
-    pub name: LicenseName,
+    pub name: Name,
     pub total: u32,
     pub used: u32,
+}
+
+/// Where one user stands. Shares are fractions of the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShareView {
+    pub user: String,
+    pub weight: f64,
+    pub running: u32,
+    pub waiting: u32,
+    pub holding: f64,
+    /// The average of `holding`, in which the past fades.
+    pub past: f64,
+    /// What is due to the user, if they have jobs that could start.
+    pub due: Option<f64>,
 }

@@ -21,6 +21,7 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 pub(crate) struct Accounts {
     names: Cache<u32, Option<String>>,
     accounts: Cache<String, Option<Account>>,
+    groups: Cache<String, Vec<String>>,
 }
 
 #[derive(Default)]
@@ -41,6 +42,14 @@ impl<K: Ord + Clone + Send + 'static, V: Clone + Send + 'static> Cache<K, V> {
 
 fn name_of(uid: u32) -> io::Result<Option<String>> {
     Ok(User::from_uid(Uid::from_raw(uid))?.map(|user| user.name))
+}
+
+fn groups_of(user: String) -> io::Result<Vec<String>> {
+    let numbers = Account::find(&user)?.into_iter().flat_map(|account| account.groups);
+    let mut names: Vec<_> =
+        numbers.filter_map(|gid| Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name)).collect();
+    names.sort_unstable();
+    Ok(names)
 }
 
 pub(crate) fn own_trust() -> io::Result<Trust> {
@@ -83,15 +92,20 @@ impl Node {
 
     pub async fn caller(&self, visitor: &Visitor, policy: &Policy) -> Caller {
         let Visitor { user, runs_cluster } = visitor;
-        let mut groups = Vec::new();
-        if !runs_cluster
-            && policy.admins.iter().any(|admin| admin.starts_with('@'))
-            && let Ok(Some(account)) = self.account(user).await
+        let groups = match !runs_cluster && policy.admins.iter().any(|admin| admin.starts_with('@'))
         {
-            let name = |gid| Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name);
-            groups = blocking(move || account.groups.into_iter().filter_map(name).collect()).await;
-        }
-        Caller { user: user.clone(), is_admin: *runs_cluster || policy.makes_admin(user, &groups) }
+            true => self.groups(user).await.unwrap_or_default(),
+            false => Vec::new(),
+        };
+        let is_admin = *runs_cluster || policy.makes_admin(user, &groups);
+        Caller { user: user.clone(), groups, is_admin }
+    }
+
+    pub async fn groups(&self, user: &str) -> Result<Vec<String>, Failure> {
+        let groups = self.accounts.groups.get(user.into(), groups_of).await;
+        groups.map_err(|error| {
+            Failure::Unavailable(format!("cannot look up the groups of {user}: {error}"))
+        })
     }
 
     /// Whom to become for `user`'s work: None in a one-user cluster. `NotFound` for a stranger.

@@ -110,6 +110,7 @@ impl Executor {
             }
             Action::Renew(grant, until) => self.direct(grant, Directive::Renew(until)),
             Action::Cancel(grant, tasks) => self.direct(grant, Directive::Cancel(tasks)),
+            Action::Extend(grant, limit) => self.direct(grant, Directive::Extend(limit)),
             Action::Evict(grant) => self.direct(grant, Directive::Evict),
             Action::Kill(grant) => {
                 tracing::warn!(%grant, "killing a job that the cluster has given up on");
@@ -154,6 +155,7 @@ fn assignment(
 ) -> Option<Assignment> {
     let grant = ledger.grant(id)?;
     let job = ledger.job(grant.job)?;
+    let cards = grant.cards.iter().filter(|(on, _)| *on == node.id);
     Some(Assignment {
         grant: id,
         job: job.id,
@@ -165,6 +167,10 @@ fn assignment(
         user: job.owner.clone(),
         account: None,
         node: node.host.name.clone(),
+        nodes: grant.parts.iter().map(|part| ledger.node_name(part.node)).collect(),
+        cpus: grant.parts.first()?.charge.cpus,
+        cards: (node.host.capacity.gpus > 0).then(|| cards.map(|(_, card)| *card).collect()),
+        time_limit: grant.shape.time_limit,
         node_dir: node.home.dir.clone(),
         boot: node.host.boot,
         kill_grace: ledger.policy().kill_grace,

@@ -31,6 +31,7 @@ pub(crate) fn name() -> Result<String, NodeError> {
 pub(crate) fn capacity(
     cpus: Option<u32>,
     memory_bytes: Option<u64>,
+    gpus: u32,
 ) -> Result<Resources, NodeError> {
     let found_cpus = std::thread::available_parallelism().map_err(undetected("CPUs"))?.get();
     let found_bytes = Meminfo::current().map_err(undetected("memory"))?.mem_total;
@@ -39,6 +40,7 @@ pub(crate) fn capacity(
     Ok(Resources {
         cpus: cpus.unwrap_or(found_cpus.try_into().unwrap_or(u32::MAX)),
         memory_bytes: memory_bytes.unwrap_or(usable_bytes),
+        gpus,
     })
 }
 

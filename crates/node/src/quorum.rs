@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use rota_ledger::{Command, Ledger, Verdict};
 use rota_model::api::{Failure, NoQuorum, Reading};
 use rota_model::{Condition, NodeId, Presence, Refusal, Timestamp};
-use rota_planner::Cluster;
+use rota_planner::{Cluster, Reasons};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::host::wall_clock;
@@ -50,6 +50,10 @@ impl Read {
     pub fn cluster(&self) -> Cluster {
         let fit = self.present.iter().filter(|(_, presence)| presence.condition == Condition::Fit);
         Cluster { ready: fit.map(|(id, _)| *id).collect(), voters: self.electorate.len() }
+    }
+
+    pub fn reasons(&self) -> Reasons {
+        Reasons::new(&self.ledger, &self.cluster(), self.at)
     }
 
     pub fn label<T>(&self, value: T) -> Reading<T> {

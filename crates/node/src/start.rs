@@ -33,6 +33,7 @@ pub struct Options {
     pub listen: Option<SocketAddr>,
     pub name: Option<String>,
     pub cpus: Option<u32>,
+    pub gpus: u32,
     pub memory_bytes: Option<u64>,
     pub join: Option<Invitation>,
     /// Whether to join in place of a member of the same name that is down.
@@ -194,7 +195,7 @@ fn describe_host(
     Ok(Host {
         name,
         addresses: host::addresses(listen)?,
-        capacity: host::capacity(options.cpus, options.memory_bytes)?,
+        capacity: host::capacity(options.cpus, options.memory_bytes, options.gpus)?,
         boot: host::boot()?,
         life: Life { number: lives + 1, nonce: u64::from_le_bytes(random()) },
         release: Release::default(),

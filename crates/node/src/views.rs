@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use rota_ledger::{Caller, Grant, Job, Ledger};
+use rota_ledger::{Caller, Grant, Job, Ledger, Meter};
 use rota_model::{
     Condition, Exit, Io, JobDetail, JobState, JobView, LicenseView, NodeId, NodeView,
     OutputPattern, Private, Reason, Status, Tally, Target, TaskGroup, TaskNames, TaskSet,
@@ -55,14 +55,30 @@ pub(crate) fn job(
     ledger: &Ledger,
     job: &Job,
     task: Option<u32>,
-    reasons: Option<&Reasons<'_>>,
+    reasons: Option<&Reasons>,
 ) -> JobView {
     let is_whole_array = task.is_none() && job.spec.array.is_some();
+    let grant = grant_of(ledger, job, task.unwrap_or(0)).filter(|_| !is_whole_array);
+    let shape = grant.map_or(&job.shape, |grant| &grant.shape);
     let (standing, nodes) = if is_whole_array {
         array_standing(ledger, job)
     } else {
         let standing = standing(ledger, job, task.unwrap_or(0));
-        (standing, standing.node.into_iter().collect())
+        let first = standing.node.into_iter();
+        let others = match grant {
+            Some(grant) => grant.parts.iter().map(|part| part.node).collect(),
+            None => job.other_nodes.iter().copied().filter(|_| task.is_none()).collect::<Vec<_>>(),
+        };
+        (
+            standing,
+            first
+                .chain(
+                    others
+                        .into_iter()
+                        .filter(|node| standing.node.is_some_and(|first| first != *node)),
+                )
+                .collect(),
+        )
     };
     let is_stopping =
         |grant: &Grant| task.map_or(!grant.cancelled.is_empty(), |t| grant.cancelled.contains(t));
@@ -76,8 +92,9 @@ pub(crate) fn job(
         _ if task.is_some_and(|task| grant_of(ledger, job, task).is_some()) => {
             Some(Reason::Starting)
         }
-        _ => reasons.and_then(|reasons| reasons.of(job)),
+        _ => reasons.and_then(|reasons| reasons.of(job, task)),
     };
+    let booking = job.booking.as_ref().filter(|_| task.is_none() || task == job.ready().first());
     JobView {
         target: Target { id: job.id, index: task.map(|task| job.spec.index_of(task)) },
         name: job.spec.name.clone(),
@@ -88,14 +105,14 @@ pub(crate) fn job(
         attempts: standing.attempts,
         tasks: is_whole_array.then(|| job.tally()),
         reason,
-        demand: job.spec.demand.clone(),
-        time_limit: job.spec.time_limit,
+        promise: booking.and_then(|booking| booking.promise()),
+        class: shape.class.clone(),
+        demand: shape.demand.clone(),
+        time_limit: shape.time_limit,
         submitted_at: job.submitted_at,
         // The ledger keeps no times for the tasks of an array.
-        started_at: match grant_of(ledger, job, task.unwrap_or(0)) {
-            Some(grant) if !is_whole_array && standing.state == JobState::Running => {
-                Some(grant.granted_at)
-            }
+        started_at: match grant {
+            Some(grant) if standing.state == JobState::Running => Some(grant.granted_at),
             _ => job.started_at.filter(|_| task.is_none() && standing.attempts > 0),
         },
         ended_at: job.ended_at.filter(|_| task.is_none()),
@@ -117,7 +134,7 @@ pub(crate) fn note_absence(view: &mut JobView, read: &Read, job: &Job, task: Opt
 }
 
 /// With the nodes that it runs on, or else those that it ran on.
-fn array_standing(ledger: &Ledger, job: &Job) -> (Standing, BTreeSet<NodeId>) {
+fn array_standing(ledger: &Ledger, job: &Job) -> (Standing, Vec<NodeId>) {
     let running = ledger.grants_of(job).map(|grant| grant.attempt);
     let standing = Standing {
         state: job.state(),
@@ -125,11 +142,13 @@ fn array_standing(ledger: &Ledger, job: &Job) -> (Standing, BTreeSet<NodeId>) {
         node: None,
         attempts: running.fold(job.most_past_attempts(), u32::max),
     };
-    let nodes = match job.is_finished() {
+    let nodes: BTreeSet<_> = match job.is_finished() {
         true => job.endings.keys().filter_map(|ending| ending.node).collect(),
-        false => ledger.grants_of(job).map(|grant| grant.node).collect(),
+        false => {
+            ledger.grants_of(job).flat_map(|grant| &grant.parts).map(|part| part.node).collect()
+        }
     };
-    (standing, nodes)
+    (standing, nodes.into_iter().collect())
 }
 
 pub(crate) fn detail(
@@ -172,12 +191,20 @@ pub(crate) fn detail(
                 .or_else(|| {
                     job.refusal.clone().filter(|_| job.grants.is_empty() && !job.is_finished())
                 })
-                .filter(|_| task.is_none() || standing.state == JobState::Failed),
+                .filter(|_| {
+                    task.is_none()
+                        || standing.state == JobState::Failed
+                        || standing.attempts == 0 && standing.state.is_final()
+                }),
         }
     });
     let writers = array.and_then(|array| Some(array.select(&writers(ledger, job)?)));
     Box::new(JobDetail {
         array: array.cloned(),
+        after: job.spec.after.clone(),
+        begin: job.spec.begin.map(|begin| begin.seen_from(job.submitted_at)),
+        voided: job.voided.as_deref().cloned(),
+        outlook: None,
         unsuccessful: unsuccessful.collect(),
         writers,
         private,
@@ -237,11 +264,13 @@ pub(crate) fn status(read: &Read, here: &str, warning: Option<String>) -> Status
         })
         .collect();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    let licenses = ledger.policy().licenses.iter().map(|(name, license)| LicenseView {
+    let licenses = ledger.policy().licenses.iter().map(|(name, total)| LicenseView {
         name: name.clone(),
-        total: license.total,
-        used: ledger.seats_used(name),
+        total: *total,
+        used: ledger.used(&Meter::Cluster(name.clone())) as u32,
     });
+    let current = ledger.at(read.at);
+    let reservations = current.reservations().map(|(name, it)| (name.clone(), it.clone()));
     let mut tasks = Tally::new();
     for (state, count) in
         ledger.jobs().flat_map(|job| job.tally()).filter(|(state, _)| !state.is_final())
@@ -257,6 +286,7 @@ pub(crate) fn status(read: &Read, here: &str, warning: Option<String>) -> Status
         node: here.into(),
         nodes,
         licenses: licenses.collect(),
+        reservations: reservations.collect(),
         tasks,
         spare_voters: spare_voters.map(|spare| spare as u32),
         changed_at: ledger.now(),

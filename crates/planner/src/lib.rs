@@ -1,18 +1,28 @@
-//! The leader's decisions: which tasks start where, who votes, which nodes are given up, and what
-//! time it is. No I/O and no clock.
+//! The leader's decisions: which tasks start where, which are promised a start, who votes, which
+//! nodes are given up, and what time it is. No I/O and no clock.
+//!
+//! `docs/planner.md` describes a pass.
 
+mod backfill;
+mod candidate;
 mod clock;
+mod forecast;
+mod kept;
 mod leases;
+mod order;
 mod pass;
 mod pool;
+mod promises;
 mod range;
 mod reasons;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod voters;
 
 pub use clock::agreed_time;
 pub use leases::Watch;
-pub use pass::{Cluster, plan};
+pub use pass::{Cluster, Plan, plan};
 pub use reasons::Reasons;
+pub use shares::shares;
 pub use voters::{Sighting, choose_voters};

@@ -1,14 +1,19 @@
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
-use rota_ledger::{Job, Ledger, Placement};
-use rota_model::{Io, JobId, NodeId, Reason};
+use rota_ledger::{Booking, Command, HORIZON, Job, LEEWAY, Ledger, Placement, Shape};
+use rota_model::{Io, JobId, NodeId, Timestamp};
 
-use crate::pool::Pool;
+use crate::candidate::Candidate;
+use crate::pool::{Boxes, Fit, Pool};
 use crate::range;
 
-/// Bounds a log entry. Whatever is left over starts in the next pass.
-const MOST_PLACEMENTS: usize = 1024;
+/// Bounds a log entry. Whatever is left over is for the next pass.
+const MOST_COMMANDS: usize = 1024;
+/// Bounds the time of a pass, in which the leader sends no heartbeats: each decision may look at
+/// every candidate.
+const MOST_LOOKS: usize = 50_000;
 
 /// What the leader knows that the ledger does not.
 #[derive(Clone, Debug, Default)]
@@ -18,70 +23,201 @@ pub struct Cluster {
     pub voters: usize,
 }
 
-/// What should start now, in order of arrival. A job passes an earlier one only with resources
-/// that the earlier one is not waiting for.
-pub fn plan(ledger: &Ledger, cluster: &Cluster) -> Vec<Placement> {
-    let mut pool = Pool::new(ledger, cluster);
-    if !pool.has_spare_cpu() {
-        return Vec::new();
-    }
-    walk(ledger, cluster, &mut pool, |_, _| {})
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub commands: Vec<Command>,
+    /// When to plan again if nothing changes before then.
+    pub wake_at: Option<Timestamp>,
 }
 
-/// Visits the startable jobs, oldest first. The first job of a shape that does not fit ends that
-/// shape's turn, so the cost follows the number of shapes and of starts, not the queue's length.
-pub(crate) fn walk(
-    ledger: &Ledger,
-    cluster: &Cluster,
-    pool: &mut Pool<'_>,
-    mut blocked: impl FnMut(&Job, Reason),
-) -> Vec<Placement> {
-    let mut queues: Vec<_> = ledger.queues().map(|(_, jobs)| jobs.iter().copied()).collect();
-    let heads = queues.iter_mut().enumerate();
-    let mut heads: BinaryHeap<Reverse<(JobId, usize)>> =
-        heads.filter_map(|(at, queue)| Some(Reverse((queue.next()?, at)))).collect();
-    let mut placements = Vec::new();
-    while placements.len() < MOST_PLACEMENTS
-        && let Some(Reverse((id, at))) = heads.pop()
-        && let Some(job) = ledger.job(id)
-    {
-        match place(ledger, cluster, pool, job, &mut placements) {
-            Ok(()) => heads.extend(queues[at].next().map(|next| Reverse((next, at)))),
-            Err(reason) => {
-                pool.keep_for(job);
-                blocked(job, reason);
+/// Decides what starts now and what is booked. Each decision is carried out on `draft` at once, so
+/// the ledger's own books are the only ones.
+pub fn plan(draft: &mut Ledger, cluster: &Cluster) -> Plan {
+    let mut pass = Pass::without_candidates(draft, cluster);
+    pass.void_overdue();
+    if pass.may_have_work() {
+        pass.gather();
+        pass.run();
+    }
+    pass.finish()
+}
+
+pub(crate) struct Pass<'a> {
+    pub ledger: &'a mut Ledger,
+    cluster: &'a Cluster,
+    pub boxes: Boxes,
+    pub users: Vec<Arc<str>>,
+    pub candidates: Vec<Candidate>,
+    pub plan: Plan,
+    looks: usize,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(ledger: &'a mut Ledger, cluster: &'a Cluster) -> Self {
+        let mut pass = Self::without_candidates(ledger, cluster);
+        pass.void_overdue();
+        pass.gather();
+        pass
+    }
+
+    fn without_candidates(ledger: &'a mut Ledger, cluster: &'a Cluster) -> Self {
+        let (boxes, plan) = (Boxes::new(ledger, cluster), Plan::default());
+        let (users, candidates) = Default::default();
+        Self { ledger, cluster, boxes, users, candidates, plan, looks: 0 }
+    }
+
+    fn may_have_work(&self) -> bool {
+        self.boxes.free(self.ledger).any(|free| free.cpus > 0)
+            || self.ledger.bookings().next().is_some()
+            || self.starving_times().any(|time| time <= self.ledger.now())
+    }
+
+    /// When the first job of each shape will have waited long enough for a promise.
+    fn starving_times(&self) -> impl Iterator<Item = Timestamp> {
+        self.ledger.queues().filter_map(|(shape, queue)| {
+            Some(queue.get_min()?.0 + shape.promise_after(self.ledger.policy()))
+        })
+    }
+
+    fn gather(&mut self) {
+        let booked: Vec<_> = self.ledger.bookings().map(|(job, _)| job.id).collect();
+        booked.into_iter().for_each(|job| self.add_booked(job));
+        let shapes: Vec<_> = self.ledger.queues().map(|(shape, _)| shape.clone()).collect();
+        for shape in shapes {
+            let candidate = self.candidate(&shape);
+            if candidate.is_possible(self.ledger) {
+                self.add_first_of(candidate);
             }
         }
     }
-    placements
-}
 
-/// Places as many of a job's tasks as it allows, or as fit.
-fn place(
-    ledger: &Ledger,
-    cluster: &Cluster,
-    pool: &mut Pool<'_>,
-    job: &Job,
-    placements: &mut Vec<Placement>,
-) -> Result<(), Reason> {
-    let throttle = job.spec.array.as_ref().and_then(|array| array.throttle).unwrap_or(u32::MAX);
-    let mut ready = job.ready();
-    for _ in job.grants.len()..throttle as usize {
-        if ready.is_empty() || placements.len() >= MOST_PLACEMENTS {
-            break;
-        }
-        let room = pool.take(job)?;
-        let tasks = range::next(job, &ready, pool.slots(job).min(throttle));
-        ready.take(&tasks);
-        let leased = is_leased(ledger, cluster, job, room.node);
-        placements.push(Placement { job: job.id, tasks, node: room.node, boot: room.boot, leased });
+    fn candidate(&mut self, shape: &Arc<Shape>) -> Candidate {
+        let user = self.users.iter().rposition(|user| *user == shape.user).unwrap_or_else(|| {
+            self.users.push(shape.user.clone());
+            self.users.len() - 1
+        });
+        let mut candidate = Candidate::new(self.ledger, &self.boxes, shape);
+        candidate.user = user;
+        candidate
     }
-    Ok(())
-}
 
-/// Freezing a job pays only if the cluster can go on without its node and put its resources, or
-/// the job, to use elsewhere.
-fn is_leased(ledger: &Ledger, cluster: &Cluster, job: &Job, node: NodeId) -> bool {
-    let fits_elsewhere = ledger.boxes_for(job).any(|other| other != node);
-    cluster.voters >= 3 && job.spec.io != Io::Attached && (fits_elsewhere || !job.spec.requeue)
+    fn add_booked(&mut self, id: JobId) {
+        let Some(job) = self.ledger.job(id).cloned() else { return };
+        let mut candidate = self.candidate(&job.shape);
+        (candidate.job, candidate.since, candidate.booking) =
+            (id, job.waiting_since, job.booking.clone());
+        self.candidates.push(candidate);
+    }
+
+    /// Turns a candidate into the first job of its shape, if there is one.
+    fn add_first_of(&mut self, mut candidate: Candidate) {
+        let Some(queue) = self.ledger.queue(&candidate.shape) else { return };
+        let Some(&(since, id)) = queue.get_min() else { return };
+        let tasks = self.ledger.job(id).map_or(1, |job| job.queued.len());
+        (candidate.job, candidate.since, candidate.booking) = (id, since, None);
+        candidate.starves_at = since + candidate.shape.promise_after(self.ledger.policy());
+        candidate.backlog = tasks.saturating_add(queue.len() as u32 - 1);
+        self.candidates.push(candidate);
+    }
+
+    pub fn run(&mut self) {
+        self.keep_promises();
+        self.make_promises();
+        self.backfill();
+    }
+
+    pub fn pool(&self) -> Pool<'_> {
+        Pool::new(self.ledger, &self.boxes)
+    }
+
+    /// Whether there is time and room for one more decision.
+    pub fn may_go_on(&mut self) -> bool {
+        let may = self.plan.commands.is_empty()
+            || (self.plan.commands.len() < MOST_COMMANDS && self.looks < MOST_LOOKS);
+        self.looks += self.candidates.len();
+        if !may {
+            self.wake_at(self.ledger.now());
+        }
+        may
+    }
+
+    pub fn wake_at(&mut self, time: Timestamp) {
+        self.plan.wake_at = self.plan.wake_at.into_iter().chain([time]).min();
+    }
+
+    fn finish(mut self) -> Plan {
+        let (ledger, now) = (&*self.ledger, self.ledger.now());
+        let overdue = |booking: &Booking| booking.start + LEEWAY + Duration::from_millis(1);
+        let bookings = ledger.bookings().flat_map(|(_, booking)| [booking.start, overdue(booking)]);
+        let windows =
+            ledger.reservations().filter_map(|(_, it)| Some(it.windows_from(now).first()?.end));
+        let times = self.starving_times().chain(bookings).chain(windows).chain(ledger.next_alarm());
+        if let Some(time) = times.filter(|time| now < *time && *time < HORIZON).min() {
+            self.wake_at(time);
+        }
+        self.plan
+    }
+
+    /// Returns whether the ledger agreed.
+    pub fn decide(&mut self, command: Command) -> bool {
+        let is_done = self.ledger.execute(&command).is_ok();
+        self.plan.commands.extend(is_done.then_some(command));
+        is_done
+    }
+
+    /// Starts or books the candidate's next task, and puts whatever comes after in its place.
+    pub fn settle(&mut self, at: usize, fit: &Fit) -> bool {
+        let (job, start) = (self.candidates[at].job, fit.start);
+        let command = match start <= self.ledger.now() {
+            true => self.placement(&self.candidates[at], fit).map(Command::Grant),
+            false => Some(Command::Book { job, start, nodes: fit.nodes() }),
+        };
+        if !command.is_some_and(|command| self.decide(command)) {
+            return false;
+        }
+        let shape = self.candidates[at].shape.clone();
+        let old = self.candidates.swap_remove(at);
+        // A booked array goes back into its queue when a task starts, and may be the first there.
+        self.candidates.retain(|other| {
+            other.booking.is_some() || old.booking.is_none() || other.shape != shape
+        });
+        self.add_first_of(old);
+        if start > self.ledger.now() {
+            self.add_booked(job);
+        }
+        true
+    }
+
+    fn placement(&self, candidate: &Candidate, fit: &Fit) -> Option<Placement> {
+        let job = self.ledger.job(candidate.job)?;
+        let mut others = fit.nodes();
+        let node = others.remove(0);
+        Some(Placement {
+            job: job.id,
+            tasks: range::next(job, self.slots(candidate)),
+            node,
+            boot: self.ledger.member(node)?.host.boot,
+            others,
+            leased: self.is_leased(job),
+        })
+    }
+
+    /// How many tasks like this the boxes would run at once if they ran nothing else.
+    fn slots(&self, candidate: &Candidate) -> u32 {
+        let per_box = candidate.offers.iter().filter_map(|(at, part)| {
+            let capacity = self.boxes.usable[*at].1;
+            let amounts = part.charge.amounts().into_iter();
+            amounts.filter_map(|(measure, amount)| capacity.of(&measure).checked_div(amount)).min()
+        });
+        (per_box.sum::<u64>() / candidate.nodes() as u64).try_into().unwrap_or(u32::MAX)
+    }
+
+    /// Freezing a job pays only if the cluster can go on without its node and put its resources, or
+    /// the job, to use elsewhere.
+    fn is_leased(&self, job: &Job) -> bool {
+        self.cluster.voters >= 3
+            && job.spec.io != Io::Attached
+            && (!job.spec.requeue
+                || self.ledger.boxes_for(job).nth(job.shape.demand.nodes as usize).is_some())
+    }
 }

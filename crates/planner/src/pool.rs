@@ -1,142 +1,159 @@
-use std::collections::BTreeMap;
+//! Where and when a job fits.
 
-use rota_ledger::{Job, Ledger};
-use rota_model::{BootId, JobId, LicenseName, NodeId, Reason, Resources};
+use rota_ledger::{Claim, Keep, Ledger, NEVER, Part, Timeline};
+use rota_model::{NodeId, Resources, Timestamp};
 
 use crate::Cluster;
+use crate::candidate::Candidate;
+use crate::kept::Kept;
 
-/// What is left to give out, as one pass goes through the queue.
+/// What stays the same all through a pass.
+pub(crate) struct Boxes {
+    /// With their capacity. Smallest first, so that memory and GPUs stay free for those who need them.
+    pub usable: Vec<(NodeId, Resources)>,
+    /// Of all members.
+    pub pool: Resources,
+    pub usable_fraction: f64,
+}
+
+/// One state of the ledger, between two decisions of a pass.
 pub(crate) struct Pool<'a> {
-    ledger: &'a Ledger,
-    boxes: Vec<Room>,
-    seats: BTreeMap<LicenseName, Seats>,
+    pub ledger: &'a Ledger,
+    pub timeline: Timeline<'a>,
+    pub kept: Vec<Kept<'a>>,
+    boxes: &'a Boxes,
+    /// On each usable box.
+    free: Vec<Resources>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Room {
-    pub node: NodeId,
-    pub boot: BootId,
-    capacity: Resources,
-    free: Resources,
-    /// Kept for jobs that came earlier and do not fit yet, and the first of those.
-    kept: Option<(Resources, JobId)>,
+#[derive(Clone, Debug)]
+pub(crate) struct Fit {
+    pub start: Timestamp,
+    pub parts: Vec<Part>,
 }
 
-#[derive(Clone, Copy)]
-struct Seats {
-    free: u32,
-    kept: Option<(u32, JobId)>,
+fn size(capacity: Resources) -> impl Ord {
+    (capacity.gpus, capacity.memory_bytes, capacity.cpus)
 }
 
-impl Room {
-    fn spare(&self) -> Resources {
-        self.free.minus(self.kept.map(|(kept, _)| kept).unwrap_or_default())
+impl Boxes {
+    pub fn new(ledger: &Ledger, cluster: &Cluster) -> Self {
+        let usable = ledger
+            .members()
+            .filter(|(id, member)| member.takes_work() && cluster.ready.contains(id));
+        let mut usable: Vec<_> = usable.map(|(id, member)| (id, member.host.capacity)).collect();
+        usable.sort_by_key(|(_, capacity)| size(*capacity));
+        let (pool, cpus) =
+            (ledger.pool(), usable.iter().map(|(_, capacity)| f64::from(capacity.cpus)));
+        Self { usable_fraction: cpus.sum::<f64>() / f64::from(pool.cpus.max(1)), usable, pool }
+    }
+
+    pub fn free<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = Resources> {
+        self.usable.iter().map(|(node, capacity)| capacity.minus(ledger.used_on(*node)))
     }
 }
 
-impl Seats {
-    fn spare(&self) -> u32 {
-        self.free.saturating_sub(self.kept.map_or(0, |(kept, _)| kept))
+impl Fit {
+    pub fn nodes(&self) -> Vec<NodeId> {
+        self.parts.iter().map(|part| part.node).collect()
+    }
+
+    /// What others must leave alone so that the candidate can start then.
+    pub fn keep(&self, candidate: &Candidate, ledger: &Ledger) -> Keep {
+        let (mut keep, policy) = (Keep::default(), ledger.policy());
+        let span = self.start..self.start + candidate.shape.length(policy);
+        candidate.shape.claims(&self.parts, policy).for_each(|claim| keep.add(claim, span.clone()));
+        keep
     }
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(ledger: &'a Ledger, cluster: &Cluster) -> Self {
-        let usable = |(id, member): &(NodeId, &rota_ledger::Member)| {
-            member.takes_work() && cluster.ready.contains(id)
-        };
-        let boxes = ledger.members().filter(usable).map(|(node, member)| Room {
-            node,
-            boot: member.host.boot,
-            capacity: member.host.capacity,
-            free: ledger.free_on(node),
-            kept: None,
-        });
-        let seats = (ledger.policy().licenses.keys())
-            .map(|name| (name.clone(), Seats { free: ledger.seats_free(name), kept: None }));
-        Self { ledger, boxes: boxes.collect(), seats: seats.collect() }
+    pub fn new(ledger: &'a Ledger, boxes: &'a Boxes) -> Self {
+        let (kept, free) = (Kept::all(ledger, boxes), boxes.free(ledger).collect());
+        Self { ledger, timeline: Timeline::new(ledger), kept, boxes, free }
     }
 
-    pub fn has_spare_cpu(&self) -> bool {
-        self.boxes.iter().any(|room| room.spare().cpus > 0)
+    pub fn free_cpus(&self) -> u32 {
+        self.free.iter().copied().sum::<Resources>().cpus
     }
 
-    /// How many tasks like this the boxes would run at once if they ran nothing else.
-    pub fn slots(&self, job: &Job) -> u32 {
-        let per_box = self.candidates(job).map(|(_, room, charge)| {
-            let by_memory = room.capacity.memory_bytes.checked_div(charge.memory_bytes);
-            let by_cpus = u64::from(room.capacity.cpus / charge.cpus.max(1));
-            by_memory.map_or(by_cpus, |by_memory| by_memory.min(by_cpus))
-        });
-        per_box.sum::<u64>().try_into().unwrap_or(u32::MAX)
+    /// A quick first test, which sees only CPUs, memory and GPUs, and only the present.
+    pub fn has_free_boxes(&self, candidate: &Candidate) -> bool {
+        let mut free =
+            candidate.offers.iter().filter(|(at, part)| self.free[*at].covers(part.charge));
+        free.nth(candidate.nodes() - 1).is_some()
     }
 
-    /// Takes what one task needs from the box that it fits most tightly, which leaves whole boxes
-    /// free for wide jobs.
-    pub fn take(&mut self, job: &Job) -> Result<Room, Reason> {
-        let (at, charge) = self.find(job)?;
-        self.boxes[at].free = self.boxes[at].free.minus(charge);
-        for (name, asked) in &job.spec.demand.licenses {
-            self.seats.entry(name.clone()).and_modify(|seats| seats.free -= asked);
-        }
-        Ok(self.boxes[at])
+    /// A license, a resource of the cluster or a limit that stops the candidate now.
+    pub fn shortage(&self, candidate: &Candidate) -> Option<Claim> {
+        let mut claims = candidate.shape.shared_claims(candidate.charge(), self.ledger.policy());
+        claims.find(|(meter, amount)| self.ledger.free(meter) < *amount)
     }
 
-    pub fn find(&self, job: &Job) -> Result<(usize, Resources), Reason> {
-        if self.candidates(job).next().is_none() {
-            return Err(if job.shunned.is_empty() { Reason::NoBoxUp } else { Reason::Shunned });
-        }
-        for (name, &asked) in &job.spec.demand.licenses {
-            match self.seats.get(name).copied().unwrap_or(Seats { free: 0, kept: None }) {
-                seats if seats.spare() >= asked => {}
-                Seats { free, kept: Some((_, job)) } if free >= asked => {
-                    return Err(Reason::Behind(job));
-                }
-                Seats { free, .. } => {
-                    let total = self.ledger.policy().seats(name);
-                    return Err(Reason::Seats { license: name.clone(), asked, free, total });
+    pub fn earliest(&self, candidate: &Candidate, ahead: &[&Keep]) -> Option<Fit> {
+        self.fit_by(candidate, NEVER, ahead)
+    }
+
+    pub fn fit_now(&self, candidate: &Candidate, ahead: &[&Keep]) -> Option<Fit> {
+        self.fit_by(candidate, self.ledger.now(), ahead)
+    }
+
+    /// The earliest fit up to `latest` that delays no booking, takes nothing that is kept for
+    /// others, and leaves alone what the jobs `ahead` are waiting for.
+    pub fn fit_by(&self, candidate: &Candidate, latest: Timestamp, ahead: &[&Keep]) -> Option<Fit> {
+        let against = Kept::against(&self.kept, candidate, self.ledger);
+        let keeps: Vec<_> =
+            against.iter().map(|kept| &kept.keep).chain(ahead.iter().copied()).collect();
+        self.fit_beside(candidate, latest, &keeps)
+    }
+
+    pub fn fit_beside(
+        &self,
+        candidate: &Candidate,
+        latest: Timestamp,
+        keeps: &[&Keep],
+    ) -> Option<Fit> {
+        let (shape, policy, nodes) = (&candidate.shape, self.ledger.policy(), candidate.nodes());
+        let refund =
+            candidate.booking.as_ref().map(|booking| Keep::refund(self.ledger, shape, booking));
+        let keeps: Vec<_> = keeps.iter().copied().chain(&refund).collect();
+        let (length, mut start) = (shape.length(policy), self.ledger.now());
+        // For each box, a time before which it has no room.
+        let mut chances: Vec<_> = self.by_preference(candidate).map(|part| (start, part)).collect();
+        while start <= latest && start < NEVER {
+            let mut parts = Vec::new();
+            for (chance, part) in &mut chances {
+                if *chance <= start && parts.len() < nodes {
+                    let claims = shape.claims_on(*part, policy);
+                    *chance =
+                        self.timeline.next_chance(claims, start, length, &keeps).unwrap_or(NEVER);
+                    parts.extend((*chance == start).then_some(*part));
                 }
             }
-        }
-        let fitting = self.candidates(job).filter(|(_, room, need)| room.spare().covers(*need));
-        if let Some((at, _, charge)) = fitting.min_by_key(|(_, room, _)| room.spare()) {
-            return Ok((at, charge));
-        }
-        let kept = self.candidates(job).filter(|(_, room, charge)| room.free.covers(*charge));
-        let first = kept.filter_map(|(_, room, _)| room.kept).map(|(_, job)| job).min();
-        Err(first.map_or(Reason::NoRoom, Reason::Behind))
-    }
-
-    /// Keeps later jobs from taking what `job` is waiting for, so that it cannot starve.
-    pub fn keep_for(&mut self, job: &Job) {
-        let demand = &job.spec.demand;
-        let possible = |(name, asked): (_, &u32)| self.ledger.policy().seats(name) >= *asked;
-        // The box that is closest to having room stays the closest as it drains.
-        let closest = self.candidates(job).max_by_key(|(_, room, charge)| {
-            (room.spare().cpus.min(charge.cpus), room.spare().memory_bytes)
-        });
-        let Some((at, _, charge)) = closest.filter(|_| demand.licenses.iter().all(possible)) else {
-            return;
-        };
-        let mut has_seats = true;
-        for (name, &asked) in &demand.licenses {
-            if let Some(seats) = self.seats.get_mut(name) {
-                has_seats &= seats.spare() >= asked;
-                let (kept, _) = seats.kept.get_or_insert((0, job.id));
-                *kept = kept.saturating_add(asked);
+            let next = if parts.len() == nodes {
+                let claims =
+                    shape.shared_claims(parts.iter().map(|part| part.charge).sum(), policy);
+                self.timeline.next_chance(claims, start, length, &keeps)?
+            } else {
+                let mut times: Vec<_> = chances.iter().map(|(chance, _)| *chance).collect();
+                times.sort_unstable();
+                *times.get(nodes - 1)?
+            };
+            if next == start {
+                return Some(Fit { start, parts });
             }
+            start = next;
         }
-        // CPUs do not idle for a job that is still waiting for a seat.
-        if has_seats {
-            let (kept, _) = self.boxes[at].kept.get_or_insert((Resources::default(), job.id));
-            *kept = kept.plus(charge);
-        }
+        None
     }
 
-    /// The boxes that are large enough, and what a task would be charged on each.
-    fn candidates(&self, job: &Job) -> impl Iterator<Item = (usize, &Room, Resources)> {
-        let rooms =
-            self.boxes.iter().enumerate().filter(|(_, room)| !job.shunned.contains(&room.node));
-        rooms.filter_map(|(at, room)| Some((at, room, job.spec.demand.charge_on(room.capacity)?)))
+    /// Of boxes of one size the fullest comes first, which leaves whole boxes free for wide jobs.
+    fn by_preference(&self, candidate: &Candidate) -> impl Iterator<Item = Part> + use<> {
+        let mut offers = candidate.offers.clone();
+        offers.sort_by_key(|&(at, Part { node, .. })| {
+            let is_invited = self.kept.iter().any(|kept| kept.invites(&candidate.shape, node));
+            (!is_invited, size(self.boxes.usable[at].1), self.free[at])
+        });
+        offers.into_iter().map(|(_, part)| part)
     }
 }

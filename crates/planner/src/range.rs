@@ -8,7 +8,9 @@ const AIM: Duration = Duration::from_millis(700);
 const MOST_TASKS: u128 = 10_000;
 
 /// The tasks for a job's next grant. Short tasks go in ranges, which keeps consensus off their path.
-pub(crate) fn next(job: &Job, ready: &TaskSet, slots: u32) -> TaskSet {
+pub(crate) fn next(job: &Job, slots: u32) -> TaskSet {
+    let (ready, throttle) = (job.ready(), job.spec.array.as_ref().and_then(|array| array.throttle));
+    let slots = slots.min(throttle.unwrap_or(slots));
     let is_fresh = |task: &u32| job.past_attempts(*task).0 == 0;
     let size = match job.pace {
         Some(pace) if job.spec.requeue && ready.first().is_some_and(|task| is_fresh(&task)) => {

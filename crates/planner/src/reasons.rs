@@ -1,42 +1,235 @@
+//! Why each job waits, from the same pass that would start it.
+
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use rota_ledger::{Job, Ledger};
-use rota_model::{JobId, Reason};
+use rota_ledger::{Claim, Command, HORIZON, Job, Keep, Ledger, Meter, Part, Shape};
+use rota_model::{JobId, Measure, Outlook, Reason, TaskSet, Timestamp};
 
-use crate::Cluster;
-use crate::pass::walk;
-use crate::pool::Pool;
+use crate::candidate::Candidate;
+use crate::forecast::forecast;
+use crate::kept::Kept;
+use crate::pass::{Cluster, Pass};
+use crate::pool::{Boxes, Pool};
 
-/// Why each job waits, from the same pass that would place it.
-pub struct Reasons<'a> {
-    /// What the pass left.
-    pool: Pool<'a>,
+const HOLDERS_NAMED: usize = 3;
+
+pub struct Reasons {
+    /// As the pass left it.
+    ledger: Ledger,
+    cluster: Cluster,
     starting: BTreeSet<JobId>,
-    first_of_shape: BTreeMap<JobId, Reason>,
+    /// For the first job of each shape. Those behind it wait for the same.
+    by_shape: BTreeMap<Arc<Shape>, Obstacle>,
+    booked: BTreeMap<JobId, Obstacle>,
 }
 
-impl<'a> Reasons<'a> {
-    pub fn new(ledger: &'a Ledger, cluster: &Cluster) -> Self {
-        let mut pool = Pool::new(ledger, cluster);
-        let mut first_of_shape = BTreeMap::new();
-        let placements = walk(ledger, cluster, &mut pool, |job, reason| {
-            first_of_shape.insert(job.id, reason);
+/// A reason, and the meters whose holders are to blame.
+type Obstacle = (Reason, Vec<Meter>);
+
+impl Reasons {
+    pub fn new(ledger: &Ledger, cluster: &Cluster, now: Timestamp) -> Self {
+        let mut ledger = ledger.at(now);
+        let mut pass = Pass::new(&mut ledger, cluster);
+        pass.run();
+        let (mut by_shape, mut booked) = (BTreeMap::new(), BTreeMap::new());
+        let pool = pass.pool();
+        let keys = pass.keys(&pool);
+        let heads = pass.heads(&pool, &keys);
+        for (candidate, keys) in pass.candidates.iter().zip(&keys) {
+            let obstacle = obstacle(&pool, candidate, pass.ahead_of(candidate, keys, &heads));
+            match candidate.booking {
+                Some(_) => booked.insert(candidate.job, obstacle),
+                None => by_shape.insert(candidate.shape.clone(), obstacle),
+            };
+        }
+        drop(pool);
+        let starting = pass.plan.commands.iter().filter_map(|command| match command {
+            Command::Grant(placement) => Some(placement.job),
+            _ => None,
         });
-        let starting = placements.into_iter().map(|placement| placement.job).collect();
-        Self { pool, starting, first_of_shape }
+        Self { starting: starting.collect(), ledger, cluster: cluster.clone(), by_shape, booked }
     }
 
-    /// None if no task of the job is in the queue.
-    pub fn of(&self, job: &Job) -> Option<Reason> {
+    /// Of one task, or of the next. None if no task of the job is in the queue.
+    pub fn of(&self, job: &Job, task: Option<u32>) -> Option<Reason> {
+        (!job.queued.is_empty()).then(|| self.obstacle(job, task).0)
+    }
+
+    fn obstacle(&self, job: &Job, task: Option<u32>) -> Obstacle {
+        let job = self.ledger.job(job.id).map_or(job, |job| job);
+        let tasks = task.map_or_else(|| job.unheld(), |task| job.unheld().and(&TaskSet::one(task)));
         let throttle = job.spec.array.as_ref().and_then(|array| array.throttle);
-        Some(match throttle {
-            _ if job.queued.is_empty() => return None,
-            _ if job.ready().is_empty() => Reason::Held,
-            Some(most) if job.is_throttled() => Reason::Throttled { most },
+        let gate = job.gate.as_ref().filter(|_| !tasks.is_empty());
+        let reason = match (gate.and_then(|gate| gate.reason(&tasks)), throttle) {
+            (Some(reason), _) => reason,
             _ if self.starting.contains(&job.id) => Reason::Starting,
-            _ => (self.first_of_shape.get(&job.id).cloned())
-                .or_else(|| self.pool.find(job).err())
-                .unwrap_or(Reason::Starting),
-        })
+            _ if tasks.is_empty() => Reason::Held,
+            _ if job.is_early => Reason::Early,
+            (_, Some(most)) if job.is_throttled() => Reason::Throttled { most },
+            _ => {
+                let known = self.booked.get(&job.id).or_else(|| self.by_shape.get(&job.shape));
+                return known.cloned().unwrap_or_else(|| self.obstacle_out_of_view(job));
+            }
+        };
+        (reason, Vec::new())
+    }
+
+    fn obstacle_out_of_view(&self, job: &Job) -> Obstacle {
+        let boxes = Boxes::new(&self.ledger, &self.cluster);
+        let candidate = Candidate::new(&self.ledger, &boxes, &job.shape);
+        obstacle(&Pool::new(&self.ledger, &boxes), &candidate, std::iter::empty())
+    }
+
+    /// This plays the queue forward, which takes far longer than a pass.
+    pub fn outlook(&self, job: &Job, task: Option<u32>) -> Outlook {
+        let (ledger, (reason, meters)) = (&self.ledger, self.obstacle(job, task));
+        if job.queued.is_empty() || reason == Reason::Starting {
+            return Outlook::default();
+        }
+        Outlook {
+            holders: self.holders(&meters),
+            estimate: forecast(ledger.clone(), &self.cluster, job.id, task),
+            endless: self.endless_before(job),
+        }
+    }
+
+    fn holders(&self, meters: &[Meter]) -> Vec<(String, String)> {
+        let Some(measure) = meters.first().map(|meter| measure(&self.ledger, meter)) else {
+            return Vec::new();
+        };
+        let mut amounts = BTreeMap::<&str, u64>::new();
+        for (grant, amount) in meters.iter().flat_map(|meter| self.ledger.holders(meter)) {
+            *amounts.entry(&grant.shape.user).or_default() += amount;
+        }
+        let mut amounts = Vec::from_iter(amounts);
+        amounts.sort_by_key(|(_, amount)| Reverse(*amount));
+        let rest = amounts.split_off(HOLDERS_NAMED.min(amounts.len()));
+        amounts.extend((!rest.is_empty()).then(|| ("others", rest.iter().map(|(_, n)| n).sum())));
+        amounts.into_iter().map(|(user, amount)| (user.into(), measure.figure(amount))).collect()
+    }
+
+    /// The task without a time limit whose end the job's earliest start hangs on.
+    fn endless_before(&self, job: &Job) -> Option<JobId> {
+        let (ledger, boxes) = (&self.ledger, Boxes::new(&self.ledger, &self.cluster));
+        let mut candidate = Candidate::new(ledger, &boxes, &job.shape);
+        candidate.booking = ledger.job(job.id)?.booking.clone();
+        let fit = Pool::new(ledger, &boxes).earliest(&candidate, &[]);
+        let fit = fit.filter(|fit| fit.start >= HORIZON && job.is_startable())?;
+        let meters = job.shape.claims(&fit.parts, ledger.policy()).map(|(meter, _)| meter);
+        let holders = meters
+            .flat_map(|meter| ledger.holders(&meter).map(|(grant, _)| (grant.until, grant.job)));
+        let ends = holders.chain(ledger.bookings().map(|(job, booking)| (booking.until, job.id)));
+        ends.filter(|(until, _)| *until == fit.start).map(|(_, job)| job).next()
+    }
+}
+
+fn measure(ledger: &Ledger, meter: &Meter) -> Measure {
+    match meter {
+        Meter::Box(_, measure) => measure.clone(),
+        Meter::Cluster(name) => Measure::Named(name.clone()),
+        Meter::Limit { rule, .. } => ledger.policy().limits[*rule].measure.clone(),
+    }
+}
+
+/// The first thing that stops the candidate, from the most lasting to the most passing.
+fn obstacle<'k>(
+    pool: &Pool<'_>,
+    candidate: &Candidate,
+    ahead: impl Iterator<Item = (JobId, &'k Keep)>,
+) -> Obstacle {
+    let (ledger, shape) = (pool.ledger, &candidate.shape);
+    if !candidate.is_possible(ledger) {
+        let reason = match ledger.check_feasible(shape) {
+            Err(refusal) => Reason::Impossible(refusal.into()),
+            Ok(()) if shape.shunned.is_empty() => Reason::NoBoxUp,
+            Ok(()) => Reason::Shunned,
+        };
+        return (reason, Vec::new());
+    }
+    if let Some(claim) = pool.shortage(candidate) {
+        return shortage(ledger, candidate, vec![claim], 0);
+    }
+    box_shortage(ledger, candidate)
+        .unwrap_or_else(|| (in_the_way(pool, candidate, ahead), Vec::new()))
+}
+
+/// Narrows the boxes down one kind of thing at a time, and names the kind that leaves too few.
+fn box_shortage(ledger: &Ledger, candidate: &Candidate) -> Option<Obstacle> {
+    let claims = |(_, part): &(usize, Part)| candidate.shape.claims_on(*part, ledger.policy());
+    let mut boxes: Vec<_> = candidate.offers.iter().map(claims).collect();
+    loop {
+        let (mut lacking, mut any) = (Vec::new(), false);
+        boxes.retain_mut(|claims| {
+            let Some(claim) = claims.next() else { return true };
+            any = true;
+            let fits = ledger.free(&claim.0) >= claim.1;
+            lacking.extend((!fits).then_some(claim));
+            fits
+        });
+        if boxes.len() < candidate.nodes() {
+            return Some(shortage(ledger, candidate, lacking, boxes.len()));
+        }
+        any.then_some(())?;
+    }
+}
+
+/// `lacking` is not empty, and is of one kind.
+fn shortage(
+    ledger: &Ledger,
+    candidate: &Candidate,
+    mut lacking: Vec<Claim>,
+    boxes: usize,
+) -> Obstacle {
+    lacking.sort_by_key(|(meter, _)| Reverse(ledger.free(meter)));
+    let reason = lacking.first().map_or(Reason::NoBoxUp, |&(ref meter, asked)| {
+        let (free, total) = (ledger.free(meter), ledger.capacity(meter));
+        match meter.clone() {
+            Meter::Cluster(name) => Reason::Seats { name, asked, free, total },
+            Meter::Limit { rule, .. } => Reason::Limit(ledger.policy().limits[rule].clone()),
+            Meter::Box(_, measure) => Reason::Short {
+                measure,
+                asked,
+                free,
+                nodes: candidate.shape.demand.nodes,
+                boxes: boxes as u32,
+            },
+        }
+    });
+    (reason, lacking.into_iter().map(|(meter, _)| meter).collect())
+}
+
+/// For a candidate that finds all that it needs free now.
+fn in_the_way<'k>(
+    pool: &Pool<'_>,
+    candidate: &Candidate,
+    ahead: impl Iterator<Item = (JobId, &'k Keep)>,
+) -> Reason {
+    let (ledger, now) = (pool.ledger, pool.ledger.now());
+    let kept = Kept::against(&pool.kept, candidate, ledger);
+    let mut causes: Vec<_> = kept.into_iter().map(|kept| (kept.reason(), &kept.keep)).collect();
+    ahead.for_each(|(job, keep)| causes.push((Reason::Behind(job), keep)));
+    let keeps: Vec<_> = causes.iter().map(|(_, keep)| *keep).collect();
+    match (0..=keeps.len())
+        .find(|count| pool.fit_beside(candidate, now, &keeps[..*count]).is_none())
+    {
+        None => Reason::Starting,
+        Some(0) => {
+            let parts: Vec<_> = candidate.offers.iter().map(|(_, part)| *part).collect();
+            let meters = candidate.shape.claims(&parts, ledger.policy()).map(|(meter, _)| meter);
+            let booked = meters
+                .flat_map(|meter| ledger.booked_on(&meter))
+                .filter(|job| *job != candidate.job);
+            match booked
+                .filter_map(|job| Some((ledger.job(job)?.booking.as_ref()?.start, job)))
+                .min()
+            {
+                Some((start, job)) if start < HORIZON => Reason::Promised(job),
+                Some((_, job)) => Reason::Behind(job),
+                None => Reason::Starting,
+            }
+        }
+        Some(count) => causes.swap_remove(count - 1).0,
     }
 }

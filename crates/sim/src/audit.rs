@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use rota_ledger::{Applied, Job, Ledger};
-use rota_model::{GrantId, JobId, JobSpec, JobState, NodeId, Resources};
+use rota_model::{Cause, GrantId, JobId, JobSpec, JobState, NodeId, Resources, Timestamp};
 
 use crate::keeper::exit_of;
 
@@ -30,6 +30,8 @@ pub(crate) use ensure;
 pub struct Audit {
     /// No fault is one that may disturb a job.
     pub is_gentle: bool,
+    /// There are no faults at all.
+    pub is_fair: bool,
     pub acknowledged: Vec<(JobId, String)>,
     specs: BTreeMap<JobId, Arc<JobSpec>>,
     finished: BTreeMap<JobId, Arc<Job>>,
@@ -67,8 +69,13 @@ impl Audit {
             .for_each(|(_, has_exited)| *has_exited = true);
     }
 
-    /// `ledger` is the state after `applied`, or a later one.
-    pub fn committed(&mut self, ledger: &Ledger, applied: Applied) -> Result<(), Violation> {
+    /// `ledger` is the state after `applied`.
+    pub fn committed(
+        &mut self,
+        before: &Ledger,
+        ledger: &Ledger,
+        applied: Applied,
+    ) -> Result<(), Violation> {
         for job in ledger.jobs().chain(applied.finished.iter().map(|finished| &finished.job)) {
             self.specs.entry(job.id).or_insert_with(|| job.spec.clone());
         }
@@ -82,16 +89,47 @@ impl Audit {
         let (mut granted, mut charged) = (0, BTreeMap::<NodeId, Resources>::new());
         for (_, grant) in ledger.grants() {
             granted += seats(&self.specs[&grant.job]);
-            charged
-                .entry(grant.node)
-                .and_modify(|sum| *sum = sum.plus(grant.charge))
-                .or_insert(grant.charge);
+            for part in &grant.parts {
+                let sum = charged.entry(part.node).or_default();
+                *sum = sum.plus(part.charge);
+            }
         }
         ensure!(granted <= SEATS, "G3: {granted} seats are granted");
         for (node, charge) in charged {
             let fits =
                 ledger.member(node).is_some_and(|member| member.host.capacity.covers(charge));
             ensure!(fits, "G3: node {node} has been granted {charge}");
+        }
+        let mut promises =
+            before.bookings().filter_map(|(job, booking)| Some((job, booking.promise()?)));
+        promises.try_for_each(|(job, promise)| self.check_promise(job, promise, before, ledger))
+    }
+
+    /// `job` had the promise in the ledger `before`.
+    fn check_promise(
+        &mut self,
+        job: &Job,
+        promise: Timestamp,
+        before: &Ledger,
+        ledger: &Ledger,
+    ) -> Result<(), Violation> {
+        let (id, now) = (job.id, ledger.now());
+        let Some(after) = ledger.job(id) else { return Ok(()) };
+        if let Some(voided) = after.voided.as_ref().filter(|_| after.voided != job.voided) {
+            let is_human = matches!(voided.cause, Cause::Withdrawn | Cause::Drain(_));
+            ensure!(is_human || !self.is_fair, "G5: nothing was lost, yet job {id} has {voided:?}");
+            self.count("void");
+        } else if ledger.grants_after(before.last_grant_id()).any(|(_, grant)| grant.job == id) {
+            ensure!(now <= promise, "G5: job {id} started {:?} late", now.since(promise));
+            self.count("promise kept");
+        } else if let Some(booking) = &after.booking {
+            ensure!(
+                booking.promise().is_some_and(|new| new <= promise),
+                "G5: the promise to job {id} has moved later"
+            );
+            ensure!(now <= promise, "G5: job {id} is overdue, and its record does not say why");
+        } else {
+            ensure!(after.queued.is_empty(), "G5: job {id} has lost its promise for no reason");
         }
         Ok(())
     }

@@ -136,8 +136,7 @@ impl Raft {
             tickets.push(letter.ticket);
         }
         let cluster = Cluster { ready: hearsay.ready, voters: hearsay.voters };
-        let grants = plan(&office.draft, &cluster).into_iter().map(Command::Grant);
-        batch.commands.extend(grants.filter(|grant| office.draft.execute(grant).is_ok()));
+        batch.commands.extend(plan(&mut office.draft, &cluster).commands);
         if !batch.commands.is_empty() {
             office.in_flight.push_back((batch, tickets));
         }

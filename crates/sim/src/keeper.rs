@@ -1,5 +1,7 @@
 //! A model of a keeper and its runner.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use rota_agent::Uptime;
 use rota_ledger::Grant;
@@ -18,6 +20,9 @@ pub struct Keeper {
     /// The task, and the ticks that it has left.
     current: Option<(u32, u32)>,
     ticks: u32,
+    /// When the current task started, in those.
+    task_began: u32,
+    pub time_limit: Option<Duration>,
     pub progress: Progress,
     pub lease_until: Option<Uptime>,
     pub cancelled: TaskSet,
@@ -40,6 +45,8 @@ impl Keeper {
             unstarted: grant.tasks.clone(),
             current: None,
             ticks: 0,
+            task_began: 0,
+            time_limit: grant.shape.time_limit,
             progress: Progress::default(),
             lease_until,
             cancelled: TaskSet::default(),
@@ -88,6 +95,7 @@ impl Keeper {
                     self.unstarted.take(&TaskSet::one(task));
                     self.progress.started.insert(task);
                     self.progress.closed = self.unstarted.is_empty();
+                    self.task_began = self.ticks;
                     audit.started(self.job, task, self.id);
                     (task, audit.length_of(self.job, rng))
                 }
@@ -98,6 +106,12 @@ impl Keeper {
                     TaskResult { state: JobState::Cancelled, exit: Some(exit) }
                 }
                 0 => TaskResult::of(exit),
+                _ if self
+                    .time_limit
+                    .is_some_and(|limit| TICK * (self.ticks - self.task_began) >= limit) =>
+                {
+                    TaskResult { state: JobState::Timeout, exit: Some(exit) }
+                }
                 _ => return self.current = Some((task, left - 1)),
             };
             self.progress.results.entry(result).or_default().insert(task);

@@ -56,8 +56,8 @@ mod tests {
         }
         println!("{count} seeds from {first} held, through {total:?}");
         // A simulation in which nothing goes wrong proves nothing.
-        for event in ["election", "freeze", "thaw", "expiry", "rerun", "range", "refusal", "reboot"]
-        {
+        let faults = ["election", "freeze", "thaw", "expiry", "rerun", "refusal", "reboot", "void"];
+        for event in faults.into_iter().chain(["range", "promise kept"]) {
             assert!(count < 100 || total.contains_key(event), "no {event} ever came about");
         }
     }

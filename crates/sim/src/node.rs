@@ -186,6 +186,7 @@ impl Node {
                     self.direct(id, |keeper| keeper.lease_until = Some(until))
                 }
                 Action::Cancel(id, tasks) => self.direct(id, |keeper| keeper.cancelled = tasks),
+                Action::Extend(id, limit) => self.direct(id, |keeper| keeper.time_limit = limit),
                 Action::Kill(id) => self.direct(id, Keeper::kill),
                 Action::Evict(id) => self.direct(id, |keeper| {
                     keeper.progress.evicted = true;

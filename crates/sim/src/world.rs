@@ -56,8 +56,9 @@ pub struct World {
     voters: usize,
     users: Users,
     audit: Audit,
-    /// Each seed has only some kinds, so that those get to go deep. None once it is calm.
+    /// Each seed has only some kinds, so that those get to go deep.
     faults: Vec<Fault>,
+    is_calm: bool,
     election_due: bool,
 }
 
@@ -65,18 +66,20 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let size = [1, 2, 3, 3, 3, 4, 5, 6][rng.usize(..8)];
-        let is_gentle = rng.u8(..6) == 0;
+        let weather = rng.u8(..8);
+        let (is_gentle, is_fair) = (weather < 2, weather == 0);
         let kinds = &FAULTS[..if is_gentle { 3 } else { FAULTS.len() }];
-        let faults =
-            kinds.iter().copied().filter(|_| rng.bool()).chain([Fault::Election]).collect();
+        let faults = kinds.iter().copied().filter(|_| rng.bool()).chain([Fault::Election]);
+        let faults = faults.filter(|_| !is_fair).collect();
         let mut lab = Lab::new(&vec![2; size]);
         let lease = if is_gentle { 300 } else { rng.u8(1..=4).into() };
-        lab.set_policy(&format!("node_lease = '{lease}s'\nlicenses.matlab.total = {SEATS}"));
+        lab.set_policy(&format!("node_lease = '{lease}s'\nkill_grace = '0s'\npromise_after = '1s'\nlicenses.matlab.total = {SEATS}"));
         let nodes =
             lab.ledger.members().map(|(id, member)| Node::new(id, member.host.clone(), &mut rng));
         let (nodes, mut raft, mut audit) =
             (nodes.collect(), Raft::new(lab.ledger.clone()), Audit::default());
-        (raft.unreliability, audit.is_gentle) = ([0, 5, 25][rng.usize(..3)], is_gentle);
+        raft.unreliability = if is_fair { 0 } else { [0, 5, 25][rng.usize(..3)] };
+        (audit.is_gentle, audit.is_fair) = (is_gentle, is_fair);
         let voters = [5, 3].into_iter().find(|voters| *voters <= size).unwrap_or(1);
         Self {
             now: Duration::ZERO,
@@ -87,6 +90,7 @@ impl World {
             users: Users::default(),
             audit,
             faults,
+            is_calm: false,
             election_due: true,
         }
     }
@@ -123,7 +127,7 @@ impl World {
     }
 
     pub fn calm_down(&mut self) {
-        self.faults.clear();
+        self.is_calm = true;
         self.raft.unreliability = 0;
         for node in &mut self.nodes {
             node.daemon.take_if(|daemon| daemon.agent.is_vacating);
@@ -135,7 +139,7 @@ impl World {
         let has_quorum = self.reach_consensus()?;
         let Self { now, raft, audit, rng, .. } = self;
         self.users.step(raft, audit, *now, rng);
-        if self.faults.is_empty() && self.users.outbox.is_empty() {
+        if self.is_calm && self.users.outbox.is_empty() {
             self.users.unblock(raft);
         }
         let mut around = Surroundings { now: *now, has_quorum, raft, audit, rng };
@@ -201,7 +205,7 @@ impl World {
             }) {
                 self.audit.count("expiry");
             }
-            self.audit.committed(&self.raft.states[at + 1], applied)?;
+            self.audit.committed(&self.raft.states[at], &self.raft.states[at + 1], applied)?;
         }
         Ok(is_heard && has_majority)
     }

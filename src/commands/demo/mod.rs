@@ -8,14 +8,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rota_model::api::Submission;
-use rota_model::{Io, JobId, JobState, LicenseName, OutputPattern, Policy};
+use rota_model::{Changes, Io, JobId, JobState, OutputPattern, Policy};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::evidence::Evidence;
 use self::lab::{Lab, NODES, Place};
 use super::submit::submission;
-use crate::cli::Needs;
 use crate::error::{Error, Result};
 use crate::show::{self, line};
 
@@ -83,7 +82,9 @@ fn show(place: &Place, lab: &Mutex<Lab>) -> Result<()> {
         })
     })?;
     let policy = Policy::try_from(format!("[licenses.matlab]\ntotal = {SEATS}\n"));
-    place.client(&leader)?.set_policy(policy.map_err(|error| Error::Demo(error.to_string()))?)?;
+    place
+        .client(&leader)?
+        .set_policy(policy.map_err(|error| Error::Demo(error.to_string()))?, false)?;
     line(format_args!(
         "All three vote, and {leader} leads. The policy has {SEATS} matlab seats.\n"
     ))?;
@@ -130,21 +131,18 @@ fn submit(place: &Place, node: &str, work: &Work) -> Result<JobId> {
     let Work { name, tasks, seats, seconds } = *work;
     let say = |event| format!("echo {event} {name}-$ROTA_TASK_ID {seats} $ROTA_NODE");
     let script = format!("{}; sleep {seconds}; {}", say("began"), say("ended"));
-    let license = LicenseName::new("matlab").filter(|_| seats > 0).map(|name| (name, seats));
-    let needs = Needs {
+    let license = "matlab".parse().ok().filter(|_| seats > 0).map(|name| (name, seats));
+    let needs = Changes {
         name: Some(name.into()),
-        cpus: 1,
-        mem: None,
-        time: None,
-        nodes: None,
-        license: Vec::from_iter(license),
+        licenses: Some(license.into_iter().collect()),
+        ..Changes::default()
     };
     let output = OutputPattern::new(LOG.into()).map_err(|error| Error::Demo(error.to_string()))?;
     let command = ["sh", "-c", &script].map(Into::into).into();
-    let mut submission: Submission = submission(needs, command, Io::Files { output, error: None })?;
+    let mut submission: Submission =
+        submission(&needs, command, Io::Files { output, error: None })?;
     submission.spec.workdir = place.root().into();
     submission.spec.array = format!("1-{tasks}").parse().ok();
-    submission.spec.requeue = true;
     Ok(place.client(node)?.submit(submission)?)
 }
 

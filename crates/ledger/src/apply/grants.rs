@@ -1,26 +1,30 @@
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rota_model::{Exit, GrantId, JobId, JobState, NodeId, Progress, Refusal, TaskResult, TaskSet};
+use rota_model::{
+    Exit, GrantId, JobId, JobState, Measure, NodeId, Progress, Refusal, TaskResult, TaskSet,
+    Timestamp,
+};
 
 use super::ensure_current;
-use crate::{Ending, Grant, Job, Ledger, Placement};
+use crate::{Ending, Grant, Job, Keep, Ledger, Meter, Part, Placement, Run};
 
 impl Ledger {
     /// A planner's bug, or a deposed leader's plan, stops here.
     pub(super) fn place(&mut self, placement: &Placement) -> Result<(), Refusal> {
-        let Placement { job: job_id, ref tasks, node, boot, leased } = *placement;
+        let Placement { job: job_id, ref tasks, node, boot, ref others, leased } = *placement;
         let job = self.state.jobs.get(&job_id).ok_or(Refusal::Outdated)?;
         let member = self.member(node).ok_or(Refusal::Outdated)?;
         let first = tasks.first().ok_or(Refusal::Outdated)?;
-        let demand = &job.spec.demand;
-        let charge = demand.charge_on(member.host.capacity).ok_or(Refusal::Outdated)?;
-        ensure_current(member.takes_work() && member.host.boot == boot)?;
+        let nodes = [&[node], &others[..]].concat();
+        let parts = self.parts(&job.shape, &nodes).ok_or(Refusal::Outdated)?;
+        ensure_current(member.host.boot == boot)?;
+        ensure_current(
+            nodes.iter().all(|node| self.member(*node).is_some_and(|it| it.takes_work())),
+        )?;
         ensure_current(!job.is_throttled() && tasks.and(&job.ready()) == *tasks)?;
         // After a power cut nobody knows which tasks of a range ran, and all share one attempt.
         ensure_current(tasks.len() == 1 || (job.spec.requeue && !job.has_rerun_among(tasks)))?;
-        ensure_current(self.free_on(node).covers(charge))?;
-        ensure_current(demand.licenses.iter().all(|(name, n)| self.seats_free(name) >= *n))?;
+        let until = self.end_if_started(job, &parts).ok_or(Refusal::Outdated)?;
 
         let now = self.now();
         let grant = Grant {
@@ -30,7 +34,12 @@ impl Ledger {
             tasks: tasks.clone(),
             cancelled: TaskSet::default(),
             attempt: job.past_attempts(first).0.saturating_add(1),
-            charge,
+            shape: job.shape.clone(),
+            cards: parts.iter().flat_map(|part| self.free_cards(*part)).collect(),
+            width: self.width(&job.shape, parts.iter().map(|part| part.charge).sum(), self.pool()),
+            parts,
+            until,
+            extensions: 0,
             granted_at: now,
             born: self.age(),
             evicted: false,
@@ -38,15 +47,55 @@ impl Ledger {
         };
         self.state.counters.grants += 1;
         let id = GrantId(self.state.counters.grants);
-        self.index.add_grant(id, &grant, demand);
+        self.index.set_grant(id, &grant, true, &self.state.policy);
+        let half_life = self.policy().half_life;
+        self.account_mut(&grant.shape.user).take(grant.width, now, half_life);
         self.state.grants.insert(id, Arc::new(grant));
+        // A start that is later than promised is on record, whoever planned it.
+        if self
+            .job(job_id)
+            .and_then(|job| job.booking.as_ref())
+            .is_some_and(|it| it.is_overdue(now))
+        {
+            self.void(job_id, None)?;
+        }
         self.change_job(job_id, |job| {
+            job.booking = None;
             job.queued.take(tasks);
             job.grants.push(id);
             job.last_grant = Some((id, node));
+            job.other_nodes.clone_from(others);
             job.started_at.get_or_insert(now);
         });
         Ok(())
+    }
+
+    /// None if a start now would take more than there is (G3), or what is promised to another (G5).
+    fn end_if_started(&self, job: &Job, parts: &[Part]) -> Option<Timestamp> {
+        let (shape, now, length) = (&job.shape, self.now(), job.shape.length(self.policy()));
+        let booking = job.booking.as_deref();
+        if let Some(due) =
+            booking.filter(|it| it.start <= now && !it.is_overdue(now) && it.parts == parts)
+        {
+            let mut claims = shape.claims(parts, self.policy());
+            return claims.all(|(meter, amount)| self.free(&meter) >= amount).then_some(due.until);
+        }
+        let refund = booking.map(|booking| Keep::refund(self, shape, booking));
+        self.fits(shape, parts, now, length, refund.as_slice()).then(|| now + length)
+    }
+
+    fn free_cards(&self, Part { node, charge }: Part) -> impl Iterator<Item = (NodeId, u32)> {
+        let meter = Meter::Box(node, Measure::Gpus);
+        let is_free =
+            move |card: &_| !self.holders(&meter).any(|(grant, _)| grant.cards.contains(card));
+        (0..).map(move |number| (node, number)).filter(is_free).take(charge.gpus as usize)
+    }
+
+    pub(super) fn release(&mut self, id: GrantId) {
+        let Some(grant) = self.state.grants.remove(&id) else { return };
+        self.index.set_grant(id, &grant, false, &self.state.policy);
+        let (now, half_life) = (self.now(), self.policy().half_life);
+        self.account_mut(&grant.shape.user).vacate(grant.width, now, half_life);
     }
 
     /// A grant that is gone was superseded, and what its node says of it no longer counts.
@@ -57,7 +106,6 @@ impl Ledger {
         progress: &Progress,
     ) -> Result<(), Refusal> {
         let mut grant = self.grant(id).ok_or(Refusal::Outdated)?.clone();
-        let spec = self.state.jobs.get(&grant.job).ok_or(Refusal::Outdated)?.spec.clone();
         ensure_current(grant.node == node)?;
         ensure_current(progress.results.keys().all(|result| result.state.is_final()))?;
 
@@ -69,8 +117,12 @@ impl Ledger {
             }
         });
         if progress.ended {
-            self.index.remove_grant(id, &grant, &spec.demand);
-            self.state.grants.remove(&id);
+            self.release(id);
+            let results = progress.results.values().map(TaskSet::len).sum();
+            if let Some(time) = progress.run_time.checked_div(results) {
+                let (limit, cpus) = (grant.shape.time_limit, grant.shape.demand.least_cpus());
+                self.account_mut(&grant.shape.user).remember(Run { time, limit, cpus });
+            }
             progress.refusal.as_ref().inspect(|refusal| self.shun(grant.job, node, refusal));
         } else {
             self.state.grants.insert(id, Arc::new(grant));
@@ -81,9 +133,9 @@ impl Ledger {
     /// A box without the job's folder or user must not fail the whole queue, so a job fails of
     /// that only when no other box is left to try.
     fn shun(&mut self, id: JobId, node: NodeId, refusal: &str) {
-        self.change_shunned(id, |shunned| _ = shunned.insert(node));
+        self.change_job(id, |job| _ = Arc::make_mut(&mut job.shape).shunned.insert(node));
         let Some(job) = self.state.jobs.get(&id) else { return };
-        let has_hope = self.boxes_for(job).next().is_some();
+        let has_hope = self.boxes_for(job).count() >= job.shape.demand.nodes as usize;
         self.change_job(id, |job| {
             job.refusal = Some(refusal.into());
             if !has_hope {
@@ -97,8 +149,10 @@ impl Ledger {
 
     pub(super) fn pardon(&mut self) {
         let queues = self.queues().filter(|(shape, _)| !shape.shunned.is_empty());
-        let jobs: Vec<JobId> = queues.flat_map(|(_, jobs)| jobs).copied().collect();
-        jobs.into_iter().for_each(|job| self.change_shunned(job, BTreeSet::clear));
+        let jobs: Vec<JobId> = queues.flat_map(|(_, jobs)| jobs).map(|(_, job)| *job).collect();
+        for id in jobs {
+            self.change_job(id, |job| Arc::make_mut(&mut job.shape).shunned.clear());
+        }
     }
 
     pub(super) fn extend_leases(&mut self) {

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
 use rota_model::{
-    Digest, GrantId, Host, NodeId, Progress, Refusal, Service, Trust, check_node_name,
+    Cause, Digest, GrantId, Host, NodeId, Progress, Refusal, Service, Trust, check_node_name,
 };
 
 use super::ensure_current;
-use crate::{Charter, Ledger, Member, Newcomer};
+use crate::{Charter, Grant, Ledger, Member, Newcomer};
 
 impl Ledger {
     /// The founder's id, which it must know before there is a ledger to give it one.
@@ -62,18 +62,39 @@ impl Ledger {
 
     /// The heir has the same folder, so it finds the keepers.
     fn bequeath(&mut self, old: NodeId, heir: NodeId) {
-        for id in self.grant_ids_on(old) {
-            let Some(grant) = self.state.grants.get_mut(&id).map(Arc::make_mut) else { continue };
-            grant.node = heir;
-            let job = grant.job;
+        let rename = |node: &mut NodeId| *node = if *node == old { heir } else { *node };
+        let booked: Vec<_> = self.bookings().map(|(job, _)| job.id).collect();
+        for id in booked {
+            self.change_job(id, |job| {
+                let parts =
+                    job.booking.iter_mut().flat_map(|booking| &mut Arc::make_mut(booking).parts);
+                parts.for_each(|part| rename(&mut part.node));
+            });
+        }
+        self.change_grants_with(old, |grant| {
+            let (parts, cards) = (grant.parts.iter_mut(), grant.cards.iter_mut());
+            let nodes = parts.map(|part| &mut part.node).chain(cards.map(|(node, _)| node));
+            nodes.chain([&mut grant.node]).for_each(rename);
+        });
+        for (id, job) in self.grants_on(heir).map(|(id, grant)| (id, grant.job)).collect::<Vec<_>>()
+        {
             self.change_job(job, |job| {
                 job.last_grant.iter_mut().filter(|(last, _)| *last == id).for_each(|l| l.1 = heir);
             });
         }
-        if let Some(load) = self.index.loads.remove(&old) {
-            self.index.loads.insert(heir, load);
-        }
         self.remove_member(old);
+    }
+
+    /// Changes each grant that has a part of the node.
+    fn change_grants_with(&mut self, node: NodeId, change: impl Fn(&mut Grant)) {
+        for (id, mut grant) in self.state.grants.clone() {
+            if grant.parts.iter().any(|part| part.node == node) {
+                self.index.set_grant(id, &grant, false, &self.state.policy);
+                change(Arc::make_mut(&mut grant));
+                self.index.set_grant(id, &grant, true, &self.state.policy);
+                self.state.grants.insert(id, grant);
+            }
+        }
     }
 
     /// The old node's jobs may be running still, unless this is the same box after a reboot.
@@ -84,6 +105,7 @@ impl Ledger {
             }
         }
         self.member_mut(id)?.service = Service::Replaced;
+        self.rebook_after(&Cause::BoxLost(old.name.clone()), |_| {});
         self.suspect(id)
     }
 
@@ -93,9 +115,12 @@ impl Ledger {
         ensure_current(member.is_some_and(|member| host.life.continues(member.host.life)))?;
         self.check_host(Some(node), host)?;
         let member = self.member_mut(node)?;
-        let has_changed = std::mem::replace(&mut member.host, host.clone()) != *host;
+        let old = std::mem::replace(&mut member.host, host.clone());
         (member.announced, member.suspicion) = (true, None);
-        self.state.counters.rosters += u64::from(has_changed);
+        self.state.counters.rosters += u64::from(old != *host);
+        if (old.capacity, &old.name) != (host.capacity, &host.name) {
+            self.rebook_after(&Cause::BoxLost(old.name), |_| {});
+        }
 
         let releases = self.named_members().map(|(_, member)| &member.host.release);
         self.state.release = releases.min_by_key(|release| release.level).cloned();
@@ -132,12 +157,13 @@ impl Ledger {
             return Err(Refusal::LastNode(name.into()));
         }
         self.member_mut(id)?.service = service.clone();
+        self.rebook_after(&Cause::Drain(self.node_name(id)), |_| {});
         Ok(())
     }
 
     pub(super) fn dismiss(&mut self, node: NodeId) -> Result<(), Refusal> {
         ensure_current(self.member(node).is_some_and(Member::is_going))?;
-        ensure_current(self.grants_on(node).next().is_none())?;
+        ensure_current(!self.is_busy(node))?;
         self.remove_member(node);
         Ok(())
     }
@@ -150,6 +176,7 @@ impl Ledger {
     }
 
     pub(super) fn remove_member(&mut self, id: NodeId) {
+        self.change_grants_with(id, |grant| grant.parts.retain(|part| part.node != id));
         self.state.former.insert(id, self.node_name(id));
         self.state.members.remove(&id);
         self.state.counters.rosters += 1;

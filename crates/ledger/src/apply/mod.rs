@@ -1,18 +1,23 @@
 //! How commands change the ledger. Each checks all that it needs before it changes anything.
 
+mod dependencies;
+mod edits;
 mod grants;
 mod members;
+mod promises;
 mod recovery;
 mod requests;
+mod settings;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::Outcome;
-use rota_model::{Blob, Digest, JobId, NodeId, Refusal, Timestamp};
+use rota_model::{Blob, Cause, Digest, JobId, Refusal, Timestamp};
 
-use crate::{Batch, Command, Finished, Job, Ledger};
+pub(crate) use self::dependencies::News;
+use crate::index::Filing;
+use crate::{Account, Batch, Command, Finished, Job, Ledger};
 
 pub type Verdict = Result<Outcome, Refusal>;
 
@@ -37,9 +42,28 @@ impl Ledger {
         self.state.age = self.state.age.max(age);
         self.state.replies.forget_old(self.state.age);
         self.state.now = time;
+        while let Some(&(at, id)) = self.index.alarms.get_min()
+            && at <= time
+        {
+            self.change_job(id, |job| job.is_early = false);
+        }
+        self.spread_news();
+    }
+
+    /// A copy that has been brought forward to `time`.
+    pub fn at(&self, time: Timestamp) -> Self {
+        let mut copy = self.clone();
+        copy.begin_batch(time, self.age());
+        copy
     }
 
     pub fn execute(&mut self, command: &Command) -> Verdict {
+        let verdict = self.dispatch(command);
+        self.spread_news();
+        verdict
+    }
+
+    fn dispatch(&mut self, command: &Command) -> Verdict {
         match command {
             Command::Request { id, caller, action } => return self.request(*id, caller, action),
             Command::Admit { secret, trust, newcomer, in_place_of } => {
@@ -56,6 +80,8 @@ impl Ledger {
                 ensure_current(self.member(*node).is_some_and(|member| member.host.life == *life))?;
                 self.report(*node, *grant, progress)?;
             }
+            Command::Book { job, start, nodes } => self.book(*job, *start, nodes)?,
+            Command::Void { job, absent } => self.void(*job, *absent)?,
             Command::ExtendLeases => self.extend_leases(),
             Command::Expire { grant, suspicion } => self.expire(*grant, *suspicion)?,
         }
@@ -64,36 +90,53 @@ impl Ledger {
 
     fn add_job(&mut self, job: Job, supply: impl Fn(&Digest) -> Option<Blob>) {
         self.state.usage.add(&job, supply);
-        if job.is_startable() {
-            self.index.set_startable(&job, true);
+        let policy = &self.state.policy;
+        self.index.refile(job.id, &Filing::default(), &Filing::of(&job, policy), policy);
+        let (id, is_finished) = (job.id, job.is_finished());
+        self.state.accounts.entry(job.shape.user.clone()).or_default();
+        self.state.jobs.insert(id, Arc::new(job));
+        if is_finished {
+            self.change_job(id, |_| {});
         }
-        self.state.jobs.insert(job.id, Arc::new(job));
     }
 
-    /// The boxes that a job shuns are part of its shape, so it moves to another queue.
-    fn change_shunned(&mut self, id: JobId, change: impl FnOnce(&mut BTreeSet<NodeId>)) {
-        let Some(job) = self.state.jobs.get_mut(&id).map(Arc::make_mut) else { return };
-        self.index.set_startable(job, false);
-        change(&mut job.shunned);
-        self.index.set_startable(job, job.is_startable());
-    }
-
-    /// The way to change a job: it keeps the queues true, and retires a job that is done.
+    /// The way to change a job: it keeps the index true, tells those that wait for the job, and
+    /// retires one that is done.
     fn change_job(&mut self, id: JobId, change: impl FnOnce(&mut Job)) {
+        let is_watched = self.has_dependents(id);
+        let (now, policy) = (self.state.now, &self.state.policy);
         let Some(shared) = self.state.jobs.get_mut(&id) else { return };
+        let watched = is_watched.then(|| shared.clone());
         let job = Arc::make_mut(shared);
-        let was_startable = job.is_startable();
+        let (before, was_held_back) = (Filing::of(job, policy), job.is_blocked() && !job.is_early);
         change(job);
-        if job.is_startable() != was_startable {
-            self.index.set_startable(job, !was_startable);
+        if was_held_back && !job.is_blocked() {
+            job.waiting_since = now;
         }
-        if job.is_finished() {
-            job.ended_at.get_or_insert(self.state.now);
+        if let Some(booking) = job.booking.clone().filter(|_| !job.is_startable()) {
+            job.booking = None;
+            if !job.queued.is_empty() {
+                job.void(&booking, Cause::Withdrawn);
+            }
+        }
+        let is_finished = job.is_finished();
+        let after = if is_finished { Filing::default() } else { Filing::of(job, policy) };
+        self.index.refile(id, &before, &after, policy);
+        if is_finished {
+            job.ended_at.get_or_insert(now);
+            job.gate = None;
             self.state.usage.remove(job);
+        }
+        self.news.extend(watched.map(|before| News::between(&before, shared.clone())));
+        if is_finished {
             self.state.counters.finished_jobs += 1;
             let serial = self.state.counters.finished_jobs;
             self.retired.extend(self.state.jobs.remove(&id).map(|job| Finished { serial, job }));
         }
+    }
+
+    fn account_mut(&mut self, user: &Arc<str>) -> &mut Account {
+        Arc::make_mut(self.state.accounts.entry(user.clone()).or_default())
     }
 }
 

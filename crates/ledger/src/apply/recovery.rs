@@ -1,6 +1,6 @@
 //! A forced recovery, and jobs that come back from a backup.
 
-use rota_model::{JobId, NodeId, Refusal};
+use rota_model::{Cause, JobId, NodeId, Refusal};
 
 use super::ensure_current;
 use crate::{Job, Ledger, Page};
@@ -14,15 +14,14 @@ impl Ledger {
     /// Leaves `survivor` as the only member, and holds every job.
     pub(super) fn recover(&mut self, survivor: NodeId) {
         for (id, grant) in self.state.grants.clone().into_iter() {
-            if let Some(job) = self.state.jobs.get(&grant.job).filter(|_| grant.node != survivor) {
-                self.index.remove_grant(id, &grant, &job.spec.demand);
-                self.state.grants.remove(&id);
+            if grant.node != survivor {
+                self.release(id);
                 self.change_job(grant.job, |job| job.disown(id, &grant));
             }
         }
-        for id in self.state.jobs.clone().keys() {
-            self.change_job(*id, Job::hold_over);
-        }
+        self.rebook_after(&Cause::Outage, |ledger| {
+            ledger.state.jobs.clone().keys().for_each(|id| ledger.change_job(*id, Job::hold_over));
+        });
         for id in self.state.members.clone().keys().filter(|id| **id != survivor) {
             self.remove_member(*id);
         }
@@ -59,10 +58,7 @@ impl Ledger {
             job.renumber_nodes(|node| {
                 self.id_for(page.nodes.get(&node).map_or("", String::as_str))
             });
-            let id = job.id;
             self.add_job(job, |digest| page.contents.get(digest).cloned());
-            // Retires it, if it is finished.
-            self.change_job(id, |_| {});
         }
         Ok(())
     }

@@ -2,10 +2,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::{Outcome, Verb};
-use rota_model::{Demand, Digest, JobId, Memory, Refusal, RequestId, Target, TaskSet, Trust};
+use rota_model::{Digest, JobId, Refusal, RequestId, Target, TaskSet, Trust};
 
 use super::ensure_current;
-use crate::{Action, Caller, Job, Ledger, NewJob, Verdict};
+use crate::{Action, Caller, Job, Ledger, NewJob, Shape, Verdict};
 
 impl Ledger {
     pub(super) fn request(&mut self, id: RequestId, caller: &Caller, action: &Action) -> Verdict {
@@ -13,7 +13,7 @@ impl Ledger {
             return verdict;
         }
         let verdict = self.act(caller, action);
-        if verdict != Err(Refusal::Outdated) {
+        if !matches!(verdict, Err(Refusal::Outdated | Refusal::Retired(_))) {
             self.state.replies.insert(id, &verdict, self.state.age);
         }
         verdict
@@ -29,8 +29,16 @@ impl Ledger {
         match action {
             Action::Submit(new) => return self.submit(caller, new).map(Outcome::Submitted),
             Action::Control(verb, targets) => return self.control(caller, *verb, targets),
+            Action::Edit { job, changes, settled } => self.edit(caller, *job, changes, settled)?,
             _ if !caller.is_admin => return Err(Refusal::AdminOnly),
-            Action::SetPolicy(policy) => self.state.policy = Arc::new(policy.clone()),
+            Action::SetPolicy(policy) => {
+                return Ok(Outcome::Affected(self.set_policy(policy).into()));
+            }
+            Action::SetReservation(name, reservation) => {
+                return Ok(Outcome::Affected(
+                    self.set_reservation(name, reservation.as_ref())?.into(),
+                ));
+            }
             Action::Invite { secret, valid_for } => self.invite(*secret, *valid_for),
             Action::SetService { node, service } => self.set_service(node, service)?,
             Action::Reserve { seen, through } => self.reserve(*seen, *through)?,
@@ -46,44 +54,32 @@ impl Ledger {
     }
 
     fn submit(&mut self, caller: &Caller, new: &NewJob) -> Result<JobId, Refusal> {
-        self.check_feasible(&new.spec.demand)?;
+        let shape = self.shape_for(caller, new);
+        self.check_admissible(&new.spec, &shape)?;
+        self.check_queue_room(&shape, new.spec.task_count())?;
         self.state.usage.check_room(&caller.user)?;
         ensure_current(new.contents().all(|content| self.state.usage.can_retain(content)))?;
         let id = JobId(self.state.counters.job_ids + 1);
+        let mut job = Job::new(id, shape, new, self.now());
+        if !new.spec.after.list.is_empty() {
+            job.await_all(self.awaited_by(&job, &new.settled)?);
+        }
         self.state.counters.job_ids += u64::from(new.spec.task_count());
-        self.add_job(Job::new(id, &caller.user, new, self.now()), |digest| {
+        if self.account(&caller.user).is_none_or(|account| account.groups != job.shape.groups) {
+            self.account_mut(&job.shape.user).groups = job.shape.groups.clone();
+        }
+        self.add_job(job, |digest| {
             new.contents().filter(|content| content.digest == *digest).find_map(|c| c.bytes.clone())
         });
         Ok(id)
     }
 
-    /// Boxes that are down count too: they are expected back.
-    fn check_feasible(&self, demand: &Demand) -> Result<(), Refusal> {
-        for (name, &asked) in &demand.licenses {
-            let name = name.clone();
-            let Some(total) = self.policy().licenses.get(&name).map(|license| license.total) else {
-                let known = self.policy().licenses.keys().cloned().collect();
-                return Err(Refusal::UnknownLicense { name, known });
-            };
-            if asked > total {
-                return Err(Refusal::TooManySeats { name, asked, total });
-            }
-        }
-        let hosts = || self.named_members().map(|(_, member)| &member.host);
-        if hosts().any(|host| demand.charge_on(host.capacity).is_some()) {
-            return Ok(());
-        }
-        // The largest in whatever is short: memory among boxes with the CPUs, or else CPUs.
-        let largest = hosts().max_by_key(|host| match demand.memory {
-            Memory::Bytes(_) => (host.capacity.cpus.min(demand.cpus), host.capacity.memory_bytes),
-            _ => (host.capacity.cpus, host.capacity.memory_bytes),
-        });
-        let largest = largest.ok_or(Refusal::Outdated)?;
-        Err(Refusal::NoBoxFits {
-            demand: Demand { licenses: Default::default(), ..*demand },
-            node: largest.name.clone(),
-            capacity: largest.capacity,
-        })
+    /// Jobs that are alike share one.
+    fn shape_for(&self, caller: &Caller, new: &NewJob) -> Arc<Shape> {
+        let (user, groups) = (caller.user.as_str().into(), caller.groups.as_slice().into());
+        let shape = Shape::new(&new.spec, user, groups, self.policy());
+        let known = self.index.queues.get(&shape.user).and_then(|own| own.get_key_value(&shape));
+        known.map_or_else(|| Arc::new(shape), |(known, _)| known.clone())
     }
 
     fn control(&mut self, caller: &Caller, verb: Verb, targets: &[Target]) -> Verdict {

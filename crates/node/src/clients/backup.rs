@@ -6,7 +6,7 @@ use rota_format::file::{self, Fault, Format};
 use rota_format::{Receiver, Sender, decode_large, encode};
 use rota_ledger::{Action, Job, Ledger, Page};
 use rota_model::api::{Failure, LogPosition, Reply, Restored};
-use rota_model::{JobId, Policy, Refusal, RequestId, Service};
+use rota_model::{JobId, Name, Policy, Refusal, RequestId, Reservation, Service};
 use rota_transport::{random, sha256};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,7 @@ pub(crate) struct Cover {
     policy: Policy,
     last_job_id: JobId,
     drained: Vec<(String, Service)>,
+    reservations: Vec<(Name, Reservation)>,
 }
 
 fn read(contents: &[u8]) -> Result<(Cover, Vec<Page>), Fault> {
@@ -50,6 +51,10 @@ impl Session {
         let cover = Cover {
             policy: ledger.policy().clone(),
             last_job_id: ledger.last_job_id(),
+            reservations: ledger
+                .reservations()
+                .map(|(name, it)| (name.clone(), it.clone()))
+                .collect(),
             drained: drained
                 .map(|(_, member)| (member.host.name.clone(), member.service.clone()))
                 .collect(),
@@ -98,6 +103,16 @@ impl Session {
         for action in [reserve, Action::SetPolicy(cover.policy)].into_iter().chain(drains) {
             self.act(RequestId(random()), action).await?;
         }
+        for (name, reservation) in cover.reservations {
+            match self
+                .act(RequestId(random()), Action::SetReservation(name, Some(reservation)))
+                .await
+            {
+                // It is over, or is of boxes that this cluster lacks.
+                Ok(_) | Err(Failure::Refused(_)) => {}
+                Err(failure) => return Err(failure.into()),
+            }
+        }
         for page in pages.into_iter().filter(|page| !page.jobs.is_empty()) {
             // Two restores at once then add each page once.
             let mut id = RequestId([0; 16]);
@@ -112,8 +127,8 @@ impl Session {
         match self.node.find_job(ledger, job.id.into()).await {
             Err(Failure::Refused(Refusal::NoSuchJob(_))) => Ok(false),
             Ok(ours)
-                if (ours.id, ours.submitted_at, &ours.spec)
-                    == (job.id, job.submitted_at, &job.spec) =>
+                if (ours.id, ours.submitted_at, &ours.owner)
+                    == (job.id, job.submitted_at, &job.owner) =>
             {
                 Ok(true)
             }

@@ -4,17 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_format::Sender;
-use rota_ledger::{Job, Ledger};
+use rota_ledger::Job;
 use rota_model::api::{Failure, Reading, Reply};
 use rota_model::{JobId, JobView, Target};
-use rota_planner::Reasons;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Halt, Session};
 use crate::archive::unreadable;
 use crate::node::changed;
 use crate::quorum::Read;
-use crate::views;
+use crate::{blocking, views};
 
 const PAGE_JOBS: usize = 500;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
@@ -22,14 +21,34 @@ const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 const REPLICATION_TIME: Duration = Duration::from_millis(20);
 
 impl Session {
-    pub(super) async fn show(&self, target: Target) -> Result<Reply, Halt> {
+    pub(super) async fn show(&self, target: Target, with_outlook: bool) -> Result<Reply, Halt> {
         let read = self.node.read().await;
         let job = self.find(&read, target).await?;
-        let reasons = (!job.queued.is_empty()).then(|| Reasons::new(&read.ledger, &read.cluster()));
         let task = job.task_named(target)?;
-        let mut view = self.describe(&read.ledger, &job, task, reasons.as_ref()).await;
-        views::note_absence(&mut view, &read, &job, task);
-        Ok(Reply::Job(read.label(view)))
+        Ok(self.explain(read, job, task, with_outlook).await)
+    }
+
+    pub(super) async fn explain(
+        &self,
+        read: Read,
+        job: Arc<Job>,
+        task: Option<u32>,
+        with_outlook: bool,
+    ) -> Reply {
+        let caller = self.node.caller(&self.visitor, read.ledger.policy()).await;
+        let is_waiting = !job.queued.is_empty();
+        let explain = move || {
+            let reasons = is_waiting.then(|| read.reasons());
+            let mut view = views::job(&read.ledger, &job, task, reasons.as_ref());
+            let mut detail = views::detail(&read.ledger, &job, task, &caller);
+            let is_wanted = with_outlook && view.reason.is_some();
+            detail.outlook =
+                reasons.filter(|_| is_wanted).map(|reasons| reasons.outlook(&job, task));
+            view.detail = Some(detail);
+            views::note_absence(&mut view, &read, &job, task);
+            Reply::Job(read.label(view))
+        };
+        if is_waiting { blocking(explain).await } else { explain() }
     }
 
     /// Without a quorum, a job that this node has not heard of may exist all the same.
@@ -42,20 +61,6 @@ impl Session {
         }
     }
 
-    async fn describe(
-        &self,
-        ledger: &Ledger,
-        job: &Job,
-        task: Option<u32>,
-        reasons: Option<&Reasons<'_>>,
-    ) -> JobView {
-        let caller = self.node.caller(&self.visitor, ledger.policy()).await;
-        JobView {
-            detail: Some(views::detail(ledger, job, task, &caller)),
-            ..views::job(ledger, job, task, reasons)
-        }
-    }
-
     pub(super) async fn list(
         &self,
         all: bool,
@@ -63,8 +68,8 @@ impl Session {
         tx: &mut Sender,
     ) -> Result<Reply, Halt> {
         let read = self.node.read().await;
+        let (reasons, read) = blocking(move || (read.reasons(), read)).await;
         let ledger = &read.ledger;
-        let reasons = Reasons::new(ledger, &read.cluster());
         let page = |jobs: &mut dyn Iterator<Item = &Arc<Job>>| {
             let wanted = jobs.filter(|job| user.as_ref().is_none_or(|user| *user == job.owner));
             Reply::Jobs(
@@ -129,7 +134,9 @@ impl Session {
             let reply = |value| Reply::Job(Reading { value, at: ledger.now(), stale: None });
             let job = self.node.find_job(ledger, target).await?;
             if job.is_finished() || task.is_some_and(|task| job.ending_of(task).is_some()) {
-                return Ok(reply(self.describe(ledger, &job, task, None).await));
+                let caller = self.node.caller(&self.visitor, ledger.policy()).await;
+                let detail = Some(views::detail(ledger, &job, task, &caller));
+                return Ok(reply(JobView { detail, ..views::job(ledger, &job, task, None) }));
             }
             let has_news =
                 progress.is_some() && !told.as_ref().is_some_and(|told| Arc::ptr_eq(told, &job));

@@ -12,10 +12,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::unistd::Uid;
 use rota_format::{Link, MAX_FRAME_BYTES, Receiver, Sender};
 use rota_model::Refusal;
 use rota_model::api::{Failure, Reply, Request, VERSION};
 use rota_model::attach::CHUNK_BYTES;
+use rota_planner::shares;
 use tokio::net::UnixListener;
 use tokio::time::sleep;
 
@@ -23,7 +25,6 @@ use self::quota::{Quota, Quotas};
 use crate::accounts::Visitor;
 use crate::node::Node;
 use crate::{NodeError, blocking, views};
-use nix::unistd::Uid;
 
 /// One client's connection.
 struct Session {
@@ -132,7 +133,14 @@ impl Session {
                 let read = node.read().await;
                 Reply::Policy(read.label(read.ledger.policy().clone()))
             }
-            Request::Job(target) => self.show(target).await?,
+            Request::Job(target) => self.show(target, false).await?,
+            Request::Why(target) => self.show(target, true).await?,
+            Request::Rehearse(write) => self.rehearse(write).await?,
+            Request::Shares => {
+                let read = node.read().await;
+                let shares = move || read.label(shares(&read.ledger.at(read.at), &read.cluster()));
+                Reply::Shares(blocking(shares).await)
+            }
             Request::Jobs { all, user } => self.list(all, user, tx).await?,
             Request::Wait(target) => while_listening(rx, self.wait(target, Some(tx))).await?,
             Request::Logs(request) => while_listening(rx, self.send_logs(request, tx)).await?,

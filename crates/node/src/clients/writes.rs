@@ -2,9 +2,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rota_ledger::{Action, Caller, Command, Content, NewJob};
-use rota_model::api::{Failure, Outcome, Submission, Write};
-use rota_model::{Blob, RequestId};
+use rota_ledger::{Action, Applied, Awaited, Batch, Caller, Command, Content, Ledger, NewJob};
+use rota_model::api::{Failure, Outcome, Reply, Submission, Write};
+use rota_model::{Blob, Dependency, Refusal, RequestId};
 use rota_transport::{Invitation, random, sha256};
 
 use super::Session;
@@ -15,19 +15,25 @@ const INVITATION_ADDRESSES: usize = 5;
 
 impl Session {
     pub(super) async fn write(&self, id: RequestId, write: Write) -> Result<Outcome, Failure> {
-        // Hashed here: a client could give another user's hash, and run with their environment.
-        let content = |bytes: Blob| Content { digest: sha256(&bytes), bytes: Some(bytes) };
-        let action = match write {
-            Write::Submit(submission) => {
-                let Submission { spec, held, script, environment } = *submission;
-                let (script, environment) = (script.map(content), content(environment));
-                Action::Submit(NewJob { spec: Arc::new(spec), held, script, environment })
-            }
-            Write::Control(verb, targets) => Action::Control(verb, targets),
-            Write::SetPolicy(policy) => Action::SetPolicy(policy),
-            Write::SetService { node, service } => Action::SetService { node, service },
+        self.act(id, action(write)).await
+    }
+
+    /// Makes a write on a copy of the ledger.
+    pub(super) async fn rehearse(&self, write: Write) -> Result<Reply, Failure> {
+        let (mut action, mut read) = (action(write), self.node.read().await);
+        action.check()?;
+        self.settle(&mut action, &read.ledger).await?;
+        let caller = match self.plain_caller(&action).await? {
+            Some(caller) => caller,
+            None => self.node.caller(&self.visitor, read.ledger.policy()).await,
         };
-        self.act(id, action).await
+        let commands = vec![Command::Request { id: RequestId(random()), caller, action }];
+        let Applied { mut verdicts, finished } =
+            read.ledger.apply(&Batch { time: read.at, age: read.ledger.age(), commands });
+        let outcome = verdicts.remove(0)?;
+        let Outcome::Submitted(id) = outcome else { return Ok(Reply::Done(outcome)) };
+        let job = read.ledger.job(id).or(finished.last().map(|finished| &finished.job)).cloned();
+        Ok(self.explain(read, job.ok_or(Refusal::Outdated)?, None, true).await)
     }
 
     pub(super) async fn invite(&self, valid_for: Duration) -> Result<String, Failure> {
@@ -50,16 +56,77 @@ impl Session {
     pub(super) async fn act(&self, id: RequestId, action: Action) -> Result<Outcome, Failure> {
         action.check()?;
         let (node, visitor) = (&self.node, &self.visitor);
-        let caller = if visitor.runs_cluster || matches!(action, Action::Submit(_)) {
-            Caller { user: visitor.user.clone(), is_admin: visitor.runs_cluster }
-        } else {
+        let caller = match self.plain_caller(&action).await? {
+            Some(caller) => caller,
             // An old copy of the policy may name an administrator who no longer is one.
-            node.caller(visitor, node.read().await.fresh()?.ledger.policy()).await
+            None => node.caller(visitor, node.read().await.fresh()?.ledger.policy()).await,
         };
-        let outcome = node.propose(&Command::Request { id, caller, action }).await??;
-        if let Outcome::Submitted(job) = outcome {
-            tracing::debug!(%job, user = visitor.user, "submitted");
+        let mut command = Command::Request { id, caller, action };
+        loop {
+            match (node.propose(&command).await?, &mut command) {
+                (Err(Refusal::Retired(_)), Command::Request { action, .. }) => {
+                    self.settle(action, &node.read().await.fresh()?.ledger).await?;
+                }
+                (Ok(Outcome::Submitted(job)), _) => {
+                    tracing::debug!(%job, user = visitor.user, "submitted");
+                    return Ok(Outcome::Submitted(job));
+                }
+                (verdict, _) => return Ok(verdict?),
+            }
         }
-        Ok(outcome)
+    }
+
+    /// None if the policy must say whether the visitor is an administrator.
+    async fn plain_caller(&self, action: &Action) -> Result<Option<Caller>, Failure> {
+        let (user, is_admin) = (self.visitor.user.clone(), self.visitor.runs_cluster);
+        Ok(match action {
+            Action::Submit(_) => {
+                Some(Caller { groups: self.node.groups(&user).await?, user, is_admin })
+            }
+            _ => is_admin.then(|| Caller { user, groups: Vec::new(), is_admin }),
+        })
+    }
+
+    /// Adds what the history knows of the dependencies that have left `ledger`.
+    async fn settle(&self, action: &mut Action, ledger: &Ledger) -> Result<(), Failure> {
+        let (spec, after, settled) = match action {
+            Action::Submit(NewJob { spec, settled, .. }) => (&*spec, Some(&spec.after), settled),
+            Action::Edit { job, changes, settled } => match ledger.job(*job) {
+                Some(job) => (&job.spec, changes.after.as_ref(), settled),
+                None => return Ok(()),
+            },
+            _ => return Ok(()),
+        };
+        settled.clear();
+        for &dependency in after.into_iter().flat_map(|after| &after.list) {
+            if let Dependency::After(_, target) = dependency
+                && ledger.job(target.id).is_none()
+            {
+                settled.push(Awaited::new(
+                    dependency,
+                    &*self.node.find_job(ledger, target).await?,
+                    spec,
+                )?);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn action(write: Write) -> Action {
+    // Hashed here: a client could give another user's hash, and run with their environment.
+    let content = |bytes: Blob| Content { digest: sha256(&bytes), bytes: Some(bytes) };
+    let settled = Vec::new();
+    match write {
+        Write::Submit(submission) => {
+            let Submission { spec, held, script, environment } = *submission;
+            let (script, environment) = (script.map(content), content(environment));
+            Action::Submit(NewJob { spec: Arc::new(spec), held, script, environment, settled })
+        }
+        Write::Control(verb, targets) => Action::Control(verb, targets),
+        Write::Edit(job, changes) => Action::Edit { job, changes, settled },
+        Write::SetPolicy(policy) => Action::SetPolicy(policy),
+        Write::SetService { node, service } => Action::SetService { node, service },
+        Write::SetReservation(name, reservation) => Action::SetReservation(name, reservation),
     }
 }

@@ -13,8 +13,9 @@ use openraft::ReadPolicy;
 use openraft::errors::ClientWriteError;
 use openraft::raft::WriteOption;
 use rota_format::encode;
-use rota_ledger::{Batch, Command, Ledger, Placement, Verdict};
-use rota_planner::{Cluster, plan};
+use rota_ledger::{Batch, Command, Ledger, Verdict};
+use rota_model::Timestamp;
+use rota_planner::{Cluster, Plan, plan};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -27,6 +28,8 @@ const MOST_IN_FLIGHT: usize = 4;
 const ENTRY_BYTES: usize = 256 << 10;
 /// How recent a chosen node's last word must be, and how long to wait for a new one.
 const SIGN_OF_LIFE: Duration = Duration::from_millis(3);
+/// The cluster's clock may be set while the planner sleeps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 type Reply = oneshot::Sender<Result<Verdict, Miss>>;
@@ -64,7 +67,7 @@ async fn sequence(
         (node.replica.clone(), node.contacts.subscribe(), node.health.subscribe());
     let mut in_flight = FuturesOrdered::new();
     let mut draft = Ledger::default();
-    let mut first = None;
+    let (mut first, mut wake_at) = (None, None);
     loop {
         if in_flight.is_empty() {
             draft = replica.borrow_and_update().ledger.clone();
@@ -72,7 +75,9 @@ async fn sequence(
         if in_flight.len() < MOST_IN_FLIGHT {
             let waiting =
                 first.take().into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()));
-            if let Some((batch, replies)) = compose(node, office, &mut draft, waiting).await {
+            let (batch, replies);
+            (batch, replies, wake_at) = compose(node, office, &mut draft, waiting).await;
+            if !batch.commands.is_empty() {
                 let fence = WriteOption::expect_leader(leader);
                 let mut results =
                     node.raft.client_write_many([encode(&batch).into()], fence).await.ok()?;
@@ -86,6 +91,7 @@ async fn sequence(
                 });
             }
         }
+        let pause = wake_at.map(|time: Timestamp| time.since(office.now(node)).min(LONGEST_SLEEP));
         tokio::select! {
             biased;
             Some(applied) = in_flight.next() => applied?,
@@ -93,17 +99,19 @@ async fn sequence(
             () = changed(&mut replica), if in_flight.is_empty() => {}
             () = changed(&mut contacts) => {}
             () = changed(&mut health) => {}
+            () = sleep(pause.unwrap_or_default()), if pause.is_some() && in_flight.len() < MOST_IN_FLIGHT => {}
         }
     }
 }
 
 /// The next entry, which is applied to `draft`. Its first commands are those that await a reply.
+/// Also says when the planner wants to run again.
 async fn compose(
     node: &Arc<Node>,
     office: &Office,
     draft: &mut Ledger,
     waiting: impl Iterator<Item = Proposal>,
-) -> Option<(Batch, Vec<Reply>)> {
+) -> (Batch, Vec<Reply>, Option<Timestamp>) {
     let mut batch = Batch { time: office.now(node), age: office.age(), commands: Vec::new() };
     let mut next = draft.clone();
     next.begin_batch(batch.time, batch.age);
@@ -118,25 +126,27 @@ async fn compose(
             break;
         }
     }
-    let grants = plan_on_the_living(node, &next).await.into_iter().map(Command::Grant);
-    batch.commands.extend(grants.filter(|grant| next.execute(grant).is_ok()));
-    if batch.commands.is_empty() {
-        return None;
+    let (next, Plan { commands, wake_at }) = plan_on_the_living(node, &next).await;
+    batch.commands.extend(commands);
+    if !batch.commands.is_empty() {
+        *draft = next;
     }
-    *draft = next;
-    Some((batch, replies))
+    (batch, replies, wake_at)
 }
 
 /// A grant to a node that died a moment ago would be stuck for a whole lease.
-async fn plan_on_the_living(node: &Arc<Node>, ledger: &Ledger) -> Vec<Placement> {
+async fn plan_on_the_living(node: &Arc<Node>, ledger: &Ledger) -> (Ledger, Plan) {
     let mut cluster = Cluster { ready: node.ready(), voters: node.raft.voter_ids().count() };
     let since = Instant::now() - SIGN_OF_LIFE;
     loop {
-        let placements = plan(ledger, &cluster);
-        let chosen = placements.iter().map(|placement| placement.node).collect();
+        let mut planned = ledger.clone();
+        let plan = plan(&mut planned, &cluster);
+        let granted =
+            planned.grants_after(ledger.last_grant_id()).flat_map(|(_, grant)| &grant.parts);
+        let chosen = granted.map(|part| part.node).collect();
         let silent = node.sound_out(chosen, since, SIGN_OF_LIFE).await;
         if silent.is_empty() {
-            return placements;
+            return (planned, plan);
         }
         cluster.ready = &cluster.ready - &silent;
     }

@@ -121,7 +121,7 @@ async fn dismiss(node: &Node, ledger: &Ledger) {
     for (id, member) in ledger.members().filter(|(_, member)| member.is_going()) {
         let is_needed =
             member.service != Service::Replaced && (voters.contains(&id) || id == node.id);
-        if !is_needed && ledger.grants_on(id).next().is_none() {
+        if !is_needed && !ledger.is_busy(id) {
             tracing::info!(node = %id, "removing {}", member.host.name);
             let _ = node.propose_here(Command::Dismiss(id)).await;
         }

@@ -1,15 +1,20 @@
 //! The commands and their options. The doc comments are the text of `--help`.
 
-use std::ffi::OsString;
+mod job;
+mod moment;
+
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use rota_model::units::{parse_duration, parse_size};
-use rota_model::{Array, LicenseName, OutputPattern, Target};
+use rota_model::{Moment, Name, Target};
 use tracing_subscriber::filter::{LevelFilter, Targets};
+
+pub use self::job::{Edit, Run, Submit, amounts, names};
+use self::job::{Item, parse_amount, parse_count, parse_name};
+use self::moment::parse_moment;
 
 /// A batch scheduler for small labs, with no head node
 #[derive(Parser)]
@@ -98,6 +103,14 @@ Exits with the command's status. Ctrl-C cancels the job.")]
     #[command(after_help = "Example:\n  rota release 12")]
     Release(Jobs),
 
+    /// Change a waiting job, or give a running one more time
+    #[command(after_help = "\
+Examples:
+  rota edit 12 --cpus 2 --time 30m
+  rota edit 12 --after none         Drop its dependencies; `none` empties any list
+
+What you do not name stays as it is.")]
+    Edit(Edit),
     /// List the unfinished jobs
     #[command(after_help = "Examples:\n  rota jobs --user $USER\n  rota jobs --all --json")]
     Jobs {
@@ -120,13 +133,14 @@ Exits with the command's status. Ctrl-C cancels the job.")]
         form: Form,
     },
 
-    /// Say why a job is waiting, or how it ended
+    /// Say why a job is waiting and when it should start, or how it ended
     #[command(after_help = "Example:\n  rota why 12")]
     Why {
         #[arg(value_name = "ID")]
         target: Target,
+        #[command(flatten)]
+        form: Form,
     },
-
     /// Print a job's output, from whichever box has it
     #[command(after_help = "Examples:\n  rota logs --follow 12\n  rota logs 14_7")]
     Logs {
@@ -144,7 +158,16 @@ Exits with the command's status. Ctrl-C cancels the job.")]
     #[command(after_help = "Example:\n  rota status --json")]
     Status(Form),
 
-    /// Show or replace the cluster's settings
+    /// Show how much of the cluster each user has, has had, and is due
+    #[command(after_help = "Example:\n  rota share")]
+    Share(Form),
+    /// Keep boxes or seats for a course, or for maintenance
+    #[command(subcommand)]
+    Reservation(ReservationCommand),
+    /// Replay a workload log through the planner; needs no node
+    #[command(after_help = "Example:\n  rota sim jobs.swf.gz --schedule schedule.csv")]
+    Sim(Sim),
+    /// Show, check or replace the cluster's settings
     #[command(subcommand, after_help = POLICY_EXAMPLE)]
     Policy(PolicyCommand),
 
@@ -192,10 +215,77 @@ pub enum PolicyCommand {
     Apply {
         /// Or - for standard input
         file: PathBuf,
+        /// Only say what would change
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Look for mistakes in a policy file; needs no node
+    #[command(after_help = "Example:\n  rota policy check policy.toml")]
+    Check {
+        /// Or - for standard input
+        file: PathBuf,
     },
     /// Print the policy
     #[command(after_help = "Example:\n  rota policy show > policy.toml")]
     Show(Form),
+}
+
+#[derive(Subcommand)]
+pub enum ReservationCommand {
+    /// Make a reservation, or replace the one of this name
+    #[command(after_help = "\
+Examples:
+  rota reservation add updates --begin 2027-03-06T08:00 --time 4h
+  rota reservation add course --begin 2027-03-01T14:00 --time 2h --weeks 12 \\
+      --on ash,elm --license matlab:3 --users @students")]
+    Add(Reserve),
+    /// Remove a reservation
+    Remove { name: Name },
+    /// List the reservations that are not over
+    List(Form),
+}
+
+#[derive(Args)]
+pub struct Reserve {
+    pub name: Name,
+    /// Like now, +2h, 18:00 or 2027-03-01T09:00
+    #[arg(short, long, value_name = "TIME", value_parser = parse_moment)]
+    pub begin: Moment,
+    /// How long it lasts
+    #[arg(short, long, value_name = "DURATION", value_parser = parse_duration)]
+    pub time: Duration,
+    /// Repeat it at the same local time, for so many weeks in all
+    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_count)]
+    pub weeks: u32,
+    /// Its boxes [default: all, or none if --license is given]
+    #[arg(short = 'w', long, value_name = "NODE", value_delimiter = ',', value_parser = parse_name)]
+    pub on: Vec<Item<Name>>,
+    /// Its seats
+    #[arg(short = 'L', long, value_name = "NAME[:N]", value_delimiter = ',', value_parser = parse_amount)]
+    pub license: Vec<Item<(Name, u32)>>,
+    /// Whose jobs may use it: user names, or groups after an @ [default: nobody's]
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
+    pub users: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Sim {
+    /// A log in the Standard Workload Format; one that ends in .gz is decompressed
+    pub trace: PathBuf,
+    /// Write each job's start, end and first promise to this file, as CSV
+    #[arg(long, value_name = "FILE")]
+    pub schedule: Option<PathBuf>,
+    /// A built-in policy
+    #[arg(long, value_name = "NAME", default_value = "default", ignore_case = true)]
+    pub preset: Preset,
+    /// A policy file, in which the log's users go by their numbers
+    #[arg(long, value_name = "FILE", conflicts_with = "preset")]
+    pub policy: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Preset {
+    Default,
 }
 
 #[derive(Subcommand)]
@@ -252,6 +342,9 @@ pub struct Up {
     /// Memory for jobs [default: all but 10% or 2G, whichever is less]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub mem: Option<u64>,
+    /// GPUs for jobs, which get theirs in CUDA_VISIBLE_DEVICES
+    #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(..=256))]
+    pub gpus: u32,
     /// Join the cluster that printed this; - reads it from standard input
     #[arg(long, value_name = "INVITATION")]
     pub join: Option<String>,
@@ -264,80 +357,6 @@ pub struct Up {
     /// error, warn, info, debug or trace; or by module, like rota=info,openraft=debug
     #[arg(long, value_name = "LEVEL", env = "ROTA_LOG", default_value = "info", value_parser = parse_log_level)]
     pub log_level: Targets,
-}
-
-/// What `submit` and `run` both ask for.
-#[derive(Args)]
-pub struct Needs {
-    /// [default: the script's or the command's]
-    #[arg(short = 'J', long)]
-    pub name: Option<String>,
-    /// CPUs for each task
-    #[arg(short, long, value_name = "N", default_value = "1", value_parser = parse_count)]
-    pub cpus: u32,
-    /// Memory for each task, like 4G; 0 is all of a box's [default: the box's share for its CPUs]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_negative_numbers = true)]
-    pub mem: Option<u64>,
-    /// Time limit for each task, like 90s, 2h or 1-12:00:00 [default: none]
-    #[arg(short, long, value_name = "DURATION", value_parser = parse_duration, allow_negative_numbers = true)]
-    pub time: Option<Duration>,
-    /// Boxes for the job, which can only be 1
-    #[arg(short = 'N', long, value_name = "N", value_parser = parse_nodes)]
-    pub nodes: Option<u32>,
-    /// License seats for each task
-    #[arg(short = 'L', long, value_name = "NAME[:N]", value_delimiter = ',', value_parser = parse_license)]
-    pub license: Vec<(LicenseName, u32)>,
-}
-
-#[derive(Args)]
-pub struct Submit {
-    #[command(flatten)]
-    pub needs: Needs,
-    /// One task for each index, like 1-100, 1,5,9 or 0-99:3; with %8, eight at a time
-    #[arg(short, long, value_name = "INDEXES")]
-    pub array: Option<Array>,
-    /// Where the output goes; %j is the id, %a the index, %x the name [default: rota-%j.out]
-    #[arg(short, long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
-    pub output: Option<OutputPattern>,
-    /// Where standard error goes [default: with the output]
-    #[arg(short, long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
-    pub error: Option<OutputPattern>,
-    /// Do not start until `rota release`
-    #[arg(short = 'H', long)]
-    pub hold: bool,
-    /// Never run a task twice, even if its box is lost under it
-    #[arg(long)]
-    pub no_requeue: bool,
-    /// Wait for the end, and exit with the job's status
-    #[arg(short = 'W', long)]
-    pub wait: bool,
-    /// A script (- for standard input), or after -- a command; then its arguments
-    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
-    pub words: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub struct Run {
-    #[command(flatten)]
-    pub needs: Needs,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-}
-
-fn parse_count(text: &str) -> Result<u32, &'static str> {
-    text.trim().parse().ok().filter(|count| *count > 0).ok_or("write a whole number, 1 or more")
-}
-
-fn parse_nodes(text: &str) -> Result<u32, &'static str> {
-    let one = parse_count(text).ok().filter(|count| *count == 1);
-    one.ok_or("a job runs on one box; spread work over several with --array")
-}
-
-fn parse_license(text: &str) -> Result<(LicenseName, u32), &'static str> {
-    let (name, seats) = text.split_once(':').unwrap_or((text, "1"));
-    let parsed = LicenseName::new(name.trim()).zip(parse_count(seats).ok());
-    parsed.ok_or("write a license's name and its seats, like matlab or matlab:2")
 }
 
 fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {

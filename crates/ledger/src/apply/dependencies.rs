@@ -1,0 +1,130 @@
+//! Passes the news of one job on to those that wait for it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rota_model::{Dependency, JobId, Refusal, TaskSet};
+
+use crate::gate::Watch;
+use crate::index::name_hash;
+use crate::{Awaited, Gate, Job, Ledger};
+
+/// A change to a job that others wait for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct News {
+    job: Arc<Job>,
+    /// The tasks that have started or ended.
+    tasks: TaskSet,
+    /// The job as a whole has.
+    is_milestone: bool,
+}
+
+impl News {
+    pub fn between(before: &Job, job: Arc<Job>) -> Self {
+        let mut tasks = before.queued.without(&job.queued);
+        for (ending, ended) in &job.endings {
+            tasks.add(
+                &before.endings.get(ending).map_or_else(|| ended.clone(), |old| ended.without(old)),
+            );
+        }
+        let is_milestone = job.is_finished() || before.started_at != job.started_at;
+        Self { job, tasks, is_milestone }
+    }
+}
+
+impl Ledger {
+    /// `settled` tells of the jobs that have left the ledger.
+    pub(super) fn awaited_by(
+        &self,
+        job: &Job,
+        settled: &[Awaited],
+    ) -> Result<Vec<Awaited>, Refusal> {
+        let awaited = |&dependency: &Dependency| {
+            let Dependency::After(_, target) = dependency else {
+                return self.namesake(job, job.id);
+            };
+            if !self.has_issued(target.id) {
+                return Err(Refusal::NoSuchJob(target));
+            }
+            // So no jobs can ever wait for each other.
+            Refusal::invalid_unless(target.id < job.id, "a job can depend only on earlier jobs")?;
+            match self.job(target.id) {
+                Some(upstream) => Awaited::new(dependency, upstream, &job.spec),
+                None => {
+                    let known = settled.iter().find(|one| one.dependency == dependency);
+                    known.cloned().ok_or(Refusal::Retired(target.id))
+                }
+            }
+        };
+        job.spec.after.list.iter().map(awaited).collect()
+    }
+
+    /// A singleton waits for the latest job of its user and name, and then for the one before.
+    fn namesake(&self, job: &Job, before: JobId) -> Result<Awaited, Refusal> {
+        let hash = name_hash(job);
+        let earlier = self.index.namesakes.range((hash, JobId(0))..(hash, before)).rev();
+        let mut earlier = earlier.filter_map(|(_, id)| self.state.jobs.get(id));
+        match earlier.find(|other| (&other.owner, &other.spec.name) == (&job.owner, &job.spec.name))
+        {
+            Some(upstream) => Awaited::new(Dependency::Singleton, upstream, &job.spec),
+            None => Ok(Awaited::met(&job.spec)),
+        }
+    }
+
+    pub(super) fn has_dependents(&self, id: JobId) -> bool {
+        self.index
+            .dependents
+            .get_next(&(id, Watch::Job, JobId(0)))
+            .is_some_and(|(job, ..)| *job == id)
+    }
+
+    /// A loop and not a recursion, since one failure may end a chain of any length.
+    pub(super) fn spread_news(&mut self) {
+        while let Some(news) = self.news.pop_front() {
+            self.audience(&news).into_iter().for_each(|id| self.tell(id, &news));
+        }
+    }
+
+    fn audience(&self, news: &News) -> BTreeSet<JobId> {
+        let watches = match news.is_milestone {
+            true => vec![(Watch::Job, Watch::Task(u32::MAX))],
+            false if news.tasks.is_empty() => Vec::new(),
+            false => {
+                let runs =
+                    news.tasks.runs().map(|run| (Watch::Task(run.start), Watch::Task(run.end - 1)));
+                runs.chain([(Watch::EveryTask, Watch::EveryTask)]).collect()
+            }
+        };
+        let (id, dependents) = (news.job.id, &self.index.dependents);
+        let watchers =
+            |(first, last)| dependents.range((id, first, JobId(0))..=(id, last, JobId(u64::MAX)));
+        watches.into_iter().flat_map(watchers).map(|(.., dependent)| *dependent).collect()
+    }
+
+    fn tell(&mut self, id: JobId, news: &News) {
+        let Some(job) = self.state.jobs.get(&id) else { return };
+        let mut awaited = job.gate.as_ref().map(|gate| gate.awaited.clone()).unwrap_or_default();
+        for one in awaited.iter_mut().filter(|one| one.upstream == news.job.id) {
+            one.learn(&news.job, &news.tasks, &job.spec);
+            if one.dependency == Dependency::Singleton
+                && let Ok(next) = self.namesake(job, id)
+            {
+                *one = next;
+            }
+        }
+        self.change_job(id, |job| job.await_all(awaited));
+    }
+}
+
+impl Job {
+    /// Ends the tasks that could never start, unless the job asked to stay.
+    pub(super) fn await_all(&mut self, awaited: Vec<Awaited>) {
+        self.gate = Gate::new(awaited, &self.spec);
+        let Some(gate) = self.gate.as_ref().filter(|_| !self.spec.stays_pending) else { return };
+        let doomed = self.queued.take(&gate.doomed);
+        if let Some(reason) = gate.reason(&doomed) {
+            self.error.get_or_insert_with(|| reason.to_string());
+            self.cancel(doomed);
+        }
+    }
+}

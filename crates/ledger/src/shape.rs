@@ -1,0 +1,189 @@
+//! What a job takes while it runs. Resources and limits are all meters, so that one check and one
+//! timeline serve for every one of them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_model::{Demand, Host, JobSpec, Limit, Measure, Name, NodeId, Policy, Resources, Scope};
+use serde::{Deserialize, Serialize};
+
+use crate::{ENDLESS, LEEWAY};
+
+/// Jobs of one shape are alike to the planner, which need only look at the first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Shape {
+    pub demand: Demand,
+    /// The job's own, or else its class's.
+    pub time_limit: Option<Duration>,
+    pub class: Option<Name>,
+    pub user: Arc<str>,
+    pub groups: Arc<[String]>,
+    /// The boxes that lately could not start the job, through a fault of their own.
+    pub shunned: BTreeSet<NodeId>,
+}
+
+/// What a task has of one box.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    pub node: NodeId,
+    pub charge: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Meter {
+    Box(NodeId, Measure),
+    /// A license, or a resource that is not counted box by box.
+    Cluster(Name),
+    /// `rule` is a position in the policy's limits.
+    Limit {
+        rule: usize,
+        user: Option<Arc<str>>,
+        node: Option<NodeId>,
+    },
+}
+
+/// An amount on a meter, never zero.
+pub type Claim = (Meter, u64);
+
+/// Why a box could never run a job.
+#[derive(Debug)]
+pub enum Misfit<'a> {
+    Barred,
+    TooSmall,
+    Over(&'a Limit),
+}
+
+impl Shape {
+    pub fn new(spec: &JobSpec, user: Arc<str>, groups: Arc<[String]>, policy: &Policy) -> Self {
+        let class = policy.class_for(spec, &user, &groups);
+        Self {
+            demand: spec.demand.clone(),
+            time_limit: class.map_or(spec.time_limit, |class| class.time_limit(spec)),
+            class: class.map(|class| class.name.clone()),
+            user,
+            groups,
+            shunned: BTreeSet::new(),
+        }
+    }
+
+    /// The same user's job, with another spec or under another policy.
+    pub(crate) fn remade(&self, spec: &JobSpec, policy: &Policy) -> Self {
+        let new = Self::new(spec, self.user.clone(), self.groups.clone(), policy);
+        Self { shunned: self.shunned.clone(), ..new }
+    }
+
+    /// How long a task is booked for.
+    pub fn length(&self, policy: &Policy) -> Duration {
+        // One leeway for a late start, and one for the launch, the rest of a range, and the report.
+        self.time_limit.map_or(ENDLESS, |limit| limit + policy.kill_grace + LEEWAY * 2)
+    }
+
+    pub fn promise_after(&self, policy: &Policy) -> Duration {
+        let class = policy.class(self.class.as_ref());
+        class.and_then(|class| class.promise_after).unwrap_or(policy.promise_after)
+    }
+
+    /// What a task would be charged on this box.
+    pub fn offer<'a>(&self, host: &Host, policy: &'a Policy) -> Result<Resources, Misfit<'a>> {
+        let demand = &self.demand;
+        let is_in = |names: &BTreeSet<Name>| names.iter().any(|name| name.is(&host.name));
+        let is_wanted = (demand.among.is_empty() || is_in(&demand.among))
+            && !is_in(&demand.excluded)
+            && demand.features.iter().all(|feature| policy.has_feature(&host.name, feature));
+        if !is_wanted {
+            return Err(Misfit::Barred);
+        }
+        let has_named =
+            self.per_node(policy).all(|(name, n)| policy.amount_on(&host.name, name) >= n);
+        let charge =
+            demand.charge_on(host.capacity).filter(|_| has_named).ok_or(Misfit::TooSmall)?;
+        // As if all its boxes were like this one, so that any choice of them keeps the limits.
+        let exceeded = self.limits(policy).map(|(_, limit)| limit).find(|limit| {
+            let nodes = if limit.scope == Scope::Node { 1 } else { demand.nodes };
+            self.amount(&limit.measure, charge.times(nodes), nodes, policy) > limit.most
+        });
+        exceeded.map_or(Ok(charge), |limit| Err(Misfit::Over(limit)))
+    }
+
+    pub fn claims<'a>(
+        &'a self,
+        parts: &'a [Part],
+        policy: &'a Policy,
+    ) -> impl Iterator<Item = Claim> {
+        let on_boxes = parts.iter().flat_map(|part| self.claims_on(*part, policy));
+        on_boxes.chain(self.shared_claims(parts.iter().map(|part| part.charge).sum(), policy))
+    }
+
+    pub fn claims_on<'a>(&'a self, part: Part, policy: &'a Policy) -> impl Iterator<Item = Claim> {
+        let Part { node, charge } = part;
+        let named = self.per_node(policy).map(|(name, n)| (Measure::Named(name.clone()), n.into()));
+        let own =
+            named.chain(charge.amounts()).map(move |(measure, n)| (Meter::Box(node, measure), n));
+        let limits = self.limits(policy).filter(|(_, limit)| limit.scope == Scope::Node);
+        let limits = limits.map(move |(rule, limit)| {
+            let meter = Meter::Limit { rule, user: None, node: Some(node) };
+            (meter, self.amount(&limit.measure, charge, 1, policy))
+        });
+        limits.chain(own).filter(|(_, amount)| *amount > 0)
+    }
+
+    /// On the meters that belong to no box. `total` is the charge of all its parts.
+    pub fn shared_claims<'a>(
+        &'a self,
+        total: Resources,
+        policy: &'a Policy,
+    ) -> impl Iterator<Item = Claim> {
+        let named = self.demand.named().filter(|(name, _)| !policy.is_per_node(name));
+        let named = named.map(|(name, amount)| (Meter::Cluster(name.clone()), amount.into()));
+        let limits = self.shared_limits(policy).map(move |(meter, limit)| {
+            (meter, self.amount(&limit.measure, total, self.demand.nodes, policy))
+        });
+        limits.chain(named).filter(|(_, amount)| *amount > 0)
+    }
+
+    /// The meters that count this shape's unfinished tasks.
+    pub(crate) fn queue_meters<'a>(
+        &'a self,
+        policy: &'a Policy,
+    ) -> impl Iterator<Item = (Meter, &'a Limit)> {
+        self.shared_limits(policy).filter(|(_, limit)| limit.measure == Measure::Submitted)
+    }
+
+    pub(crate) fn limits<'a>(
+        &self,
+        policy: &'a Policy,
+    ) -> impl Iterator<Item = (usize, &'a Limit)> {
+        let limits = policy.limits.iter().enumerate();
+        limits.filter(|(_, limit)| limit.binds(self.class.as_ref(), &self.groups))
+    }
+
+    fn shared_limits<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = (Meter, &'a Limit)> {
+        self.limits(policy).filter_map(|(rule, limit)| {
+            let user = match limit.scope {
+                Scope::Job | Scope::Node => return None,
+                Scope::User => Some(self.user.clone()),
+                Scope::Total | Scope::Group(_) => None,
+            };
+            Some((Meter::Limit { rule, user, node: None }, limit))
+        })
+    }
+
+    fn per_node<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = (&'a Name, u32)> {
+        self.demand.named().filter(|(name, _)| policy.is_per_node(name))
+    }
+
+    /// What a running task counts for, on so many of its boxes.
+    fn amount(&self, measure: &Measure, charge: Resources, nodes: u32, policy: &Policy) -> u64 {
+        match measure {
+            Measure::Jobs => 1,
+            Measure::Nodes => nodes.into(),
+            Measure::Named(name) => {
+                let asked = self.demand.named().filter(|(asked, _)| *asked == name);
+                let times = if policy.is_per_node(name) { nodes } else { 1 };
+                asked.map(|(_, amount)| u64::from(amount) * u64::from(times)).sum()
+            }
+            _ => charge.of(measure),
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! The keys of a policy file, and the checks that span several of them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use toml::Spanned;
+
+use super::source::Fault;
+use super::{Class, Limit, NodeSettings, Policy, Scope, Supply, Voters, When};
+use crate::units::{parse_duration, parse_size};
+use crate::{Measure, Name, limits};
+
+type Word = Spanned<String>;
+/// By scope, and then by measure.
+type Limits = BTreeMap<Word, BTreeMap<Word, Spanned<Amount>>>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Document {
+    admins: Vec<String>,
+    node_lease: Option<Spanned<Span>>,
+    kill_grace: Option<Span>,
+    promise_after: Option<Span>,
+    share: Share,
+    licenses: BTreeMap<Word, License>,
+    resources: BTreeMap<Word, Resource>,
+    nodes: BTreeMap<Word, Node>,
+    limit: Limits,
+    class: Vec<ClassTable>,
+    voters: Voters,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `half_life` or `weights`")]
+struct Share {
+    half_life: Option<Spanned<Span>>,
+    weights: BTreeMap<String, Weight>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a total, like `total = 4`")]
+struct License {
+    total: Count,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like `per_node = 100` or `total = 4`")]
+struct Resource {
+    per_node: Option<Count>,
+    total: Option<Count>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `features` or `resources`")]
+struct Node {
+    features: Vec<Word>,
+    resources: BTreeMap<Word, Count>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table that begins with [[class]]")]
+struct ClassTable {
+    name: Word,
+    #[serde(default)]
+    when: WhenTable,
+    #[serde(default)]
+    priority: i32,
+    default_time: Option<Spanned<Span>>,
+    max_time: Option<Spanned<Span>>,
+    promise_after: Option<Span>,
+    #[serde(default)]
+    limit: Limits,
+    headroom: Option<Spanned<bool>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table like `{ max_time = \"30m\" }`")]
+struct WhenTable {
+    named: bool,
+    attached: Option<bool>,
+    users: Option<Vec<String>>,
+    max_time: Option<Span>,
+    min_cpus: Count,
+    max_cpus: Option<Count>,
+    min_nodes: Count,
+    needs: Vec<Word>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "write a whole number, or for memory a size like \"64G\"")]
+enum Amount {
+    Count(u32),
+    Size(String),
+}
+
+#[derive(Default)]
+struct Count(u32);
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let count = u32::deserialize(deserializer).map(Self);
+        count.map_err(|_| D::Error::custom("write a whole number without quotes, like 4"))
+    }
+}
+
+/// In thousandths.
+struct Weight(u32);
+
+impl<'de> Deserialize<'de> for Weight {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let weight = f64::deserialize(deserializer).ok().filter(|w| (0.001..=1e6).contains(w));
+        let weight = weight.map(|weight| Self((weight * 1000.0).round() as u32));
+        weight.ok_or_else(|| D::Error::custom("write a weight from 0.001 to 1000000, like 2"))
+    }
+}
+
+struct Span(Duration);
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)
+            .map_err(|_| D::Error::custom("write a duration in quotes, like \"5m\""))?;
+        parse_duration(&text).map(Self).map_err(D::Error::custom)
+    }
+}
+
+fn positive(span: &Option<Spanned<Span>>) -> Result<Option<Duration>, Fault> {
+    match span {
+        Some(span) if span.get_ref().0.is_zero() => {
+            Err(Fault::at(span, "write at least one second"))
+        }
+        _ => Ok(span.as_ref().map(|span| span.get_ref().0)),
+    }
+}
+
+fn name(word: &Word) -> Result<Name, Fault> {
+    word.get_ref().parse().map_err(|error| Fault::at(word, error))
+}
+
+/// The one of `known` that `word` spells.
+fn choose<T: Clone>(word: &Word, known: &[T], key: fn(&T) -> &str) -> Result<T, Fault> {
+    let found = known.iter().find(|item| key(item).eq_ignore_ascii_case(word.get_ref()));
+    found.cloned().ok_or_else(|| Fault::unknown(word, known.iter().map(key)))
+}
+
+impl Document {
+    pub fn read(self) -> Result<Policy, Fault> {
+        let default = Policy::default();
+        let mut policy = Policy {
+            admins: self.admins,
+            node_lease: positive(&self.node_lease)?.unwrap_or(default.node_lease),
+            kill_grace: self.kill_grace.map_or(default.kill_grace, |span| span.0),
+            promise_after: self.promise_after.map_or(default.promise_after, |span| span.0),
+            half_life: positive(&self.share.half_life)?.unwrap_or(default.half_life),
+            weights: self.share.weights.into_iter().map(|(who, weight)| (who, weight.0)).collect(),
+            voters: self.voters,
+            ..default
+        };
+        for (word, license) in &self.licenses {
+            policy.licenses.insert(policy.new_name(word)?, license.total.0);
+        }
+        for (word, resource) in &self.resources {
+            let supply = match (&resource.per_node, &resource.total) {
+                (Some(each), None) => Supply::PerNode(each.0),
+                (None, Some(total)) => Supply::Total(total.0),
+                _ => return Err(Fault::at(word, "give a resource either `per_node` or `total`")),
+            };
+            policy.resources.insert(policy.new_name(word)?, supply);
+        }
+        for (word, node) in &self.nodes {
+            policy.nodes.insert(name(word)?, policy.read_node(node)?);
+        }
+        policy.read_limits(None, &self.limit)?;
+        self.class.into_iter().try_for_each(|class| policy.read_class(class))?;
+        Ok(policy)
+    }
+}
+
+impl Policy {
+    /// `built_in`, and the licenses and resources.
+    fn measures(&self, built_in: &[Measure]) -> Vec<Measure> {
+        let named = self.licenses.keys().chain(self.resources.keys()).cloned().map(Measure::Named);
+        built_in.iter().cloned().chain(named).collect()
+    }
+
+    /// A limit names licenses, resources and what is built in alike.
+    fn new_name(&self, word: &Word) -> Result<Name, Fault> {
+        let name = name(word)?;
+        if self.licenses.contains_key(&name) || Measure::BUILT_IN.iter().any(|m| name.is(m.key())) {
+            return Err(Fault::at(word, format!("{name} is counted already; choose another name")));
+        }
+        check_count(word, self.licenses.len() + self.resources.len(), "licenses and resources")?;
+        Ok(name)
+    }
+
+    fn read_node(&self, node: &Node) -> Result<NodeSettings, Fault> {
+        let known: Vec<Name> =
+            self.resources.keys().filter(|name| self.is_per_node(name)).cloned().collect();
+        let amount = |(word, count): (_, &Count)| Ok((choose(word, &known, |name| name)?, count.0));
+        Ok(NodeSettings {
+            features: node.features.iter().map(name).collect::<Result<_, _>>()?,
+            resources: node.resources.iter().map(amount).collect::<Result<_, Fault>>()?,
+        })
+    }
+
+    fn read_limits(&mut self, class: Option<&Name>, limits: &Limits) -> Result<(), Fault> {
+        let measures = self.measures(&Measure::BUILT_IN);
+        for (word, amounts) in limits {
+            let scope = match word.get_ref() {
+                group if group.starts_with('@') => Scope::Group(group.clone()),
+                group if group == "group" => {
+                    return Err(Fault::at(word, "name the group, like `\"@students\".cpus = 16`"));
+                }
+                _ => choose(word, &Scope::BUILT_IN, Scope::key)?,
+            };
+            for (word, amount) in amounts {
+                let measure = choose(word, &measures, Measure::key)?;
+                let most = match (amount.get_ref(), &measure) {
+                    (Amount::Size(size), Measure::Memory) => {
+                        parse_size(size).map_err(|error| Fault::at(amount, error))?
+                    }
+                    (Amount::Count(count), measure) if *measure != Measure::Memory => {
+                        (*count).into()
+                    }
+                    _ => {
+                        return Err(Fault::at(
+                            amount,
+                            "write memory like \"64G\", and the rest like 4",
+                        ));
+                    }
+                };
+                if matches!(
+                    (&scope, &measure),
+                    (Scope::Job, Measure::Jobs)
+                        | (Scope::Node, Measure::Nodes | Measure::Submitted)
+                ) {
+                    return Err(Fault::at(word, "limit this for a user, a group or the total"));
+                }
+                check_count(word, self.limits.len(), "limits")?;
+                self.limits.push(Limit {
+                    class: class.cloned(),
+                    scope: scope.clone(),
+                    measure,
+                    most,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn read_class(&mut self, table: ClassTable) -> Result<(), Fault> {
+        let (class, when) = (name(&table.name)?, table.when);
+        if self.class(Some(&class)).is_some() {
+            return Err(Fault::at(&table.name, "an earlier class has this name"));
+        }
+        check_count(&table.name, self.classes.len(), "classes")?;
+        let (default_time, max_time) = (positive(&table.default_time)?, positive(&table.max_time)?);
+        if let Some(span) =
+            table.default_time.filter(|_| max_time.is_some() && default_time > max_time)
+        {
+            return Err(Fault::at(&span, "this is more than the class's `max_time`"));
+        }
+        self.read_limits(Some(&class), &table.limit)?;
+        let room = match table.headroom.filter(|headroom| *headroom.get_ref()) {
+            None => Vec::new(),
+            Some(headroom) => {
+                Some(self.cap_of(&class)).filter(|cap| !cap.is_empty()).ok_or_else(|| {
+                    Fault::at(&headroom, "say how much room to keep, like `limit.total.cpus = 4`")
+                })?
+            }
+        };
+        let measures = self.measures(&[Measure::Gpus]);
+        let needs = when.needs.iter().map(|word| choose(word, &measures, Measure::key));
+        let when = When {
+            named: when.named,
+            attached: when.attached,
+            users: when.users,
+            max_time: when.max_time.map(|span| span.0),
+            min_cpus: when.min_cpus.0,
+            max_cpus: when.max_cpus.map(|count| count.0),
+            min_nodes: when.min_nodes.0,
+            needs: needs.collect::<Result<_, _>>()?,
+        };
+        let (priority, promise_after) = (table.priority, table.promise_after.map(|span| span.0));
+        self.classes.push(Class {
+            name: class,
+            when,
+            priority,
+            default_time,
+            max_time,
+            promise_after,
+            room,
+        });
+        Ok(())
+    }
+
+    /// The most that a class's limits let it use. A job without a limit of its own counts one CPU
+    /// on each box.
+    fn cap_of(&self, class: &Name) -> Vec<(Measure, u64)> {
+        let most = |scope: Scope, measure: &Measure| {
+            let mut own = self.limits.iter().filter(|limit| limit.class.as_ref() == Some(class));
+            own.find(|limit| limit.scope == scope && limit.measure == *measure).map(|l| l.most)
+        };
+        let cap = |measure: Measure| {
+            let usual =
+                (measure == Measure::Cpus).then(|| most(Scope::Job, &Measure::Nodes).unwrap_or(1));
+            let jobs = most(Scope::Total, &Measure::Jobs).zip(most(Scope::Job, &measure).or(usual));
+            let by_jobs = jobs.map(|(jobs, each)| jobs.saturating_mul(each));
+            let by_total = most(Scope::Total, &measure);
+            let has_own = most(Scope::Job, &measure).is_some();
+            let caps =
+                by_total.into_iter().chain(by_jobs.filter(|_| has_own || by_total.is_none()));
+            Some((measure, caps.min()?))
+        };
+        self.measures(&[Measure::Cpus, Measure::Memory, Measure::Gpus])
+            .into_iter()
+            .filter_map(cap)
+            .collect()
+    }
+}
+
+/// The planner goes through each of these lists for every request.
+fn check_count(word: &Word, so_far: usize, what: &str) -> Result<(), Fault> {
+    if so_far < limits::RULES {
+        return Ok(());
+    }
+    Err(Fault::at(word, format!("a policy may have {} {what}", limits::RULES)))
+}

@@ -1,0 +1,153 @@
+//! The cluster's settings. `docs/policy.md` describes them for administrators.
+
+mod class;
+mod document;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::class::{Class, Limit, Scope, When};
+pub use self::source::PolicyError;
+use crate::{JobSpec, Name, takes_in};
+
+/// Stored and sent as the text that the administrator wrote, so comments survive and a new setting
+/// changes no format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Policy {
+    source: String,
+    /// User names, and group names after an `@`.
+    pub admins: Vec<String>,
+    /// How long jobs run on while their node is out of touch.
+    pub node_lease: Duration,
+    /// The time between SIGTERM and SIGKILL.
+    pub kill_grace: Duration,
+    /// How long a job waits before it is promised a start.
+    pub promise_after: Duration,
+    /// Of past use.
+    pub half_life: Duration,
+    /// In thousandths, by user or `@group`.
+    weights: BTreeMap<String, u32>,
+    /// The seats of each.
+    pub licenses: BTreeMap<Name, u32>,
+    pub resources: BTreeMap<Name, Supply>,
+    pub nodes: BTreeMap<Name, NodeSettings>,
+    pub classes: Vec<Class>,
+    /// Those of every class, and those on all jobs.
+    pub limits: Vec<Limit>,
+    pub voters: Voters,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supply {
+    Total(u32),
+    PerNode(u32),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeSettings {
+    pub features: BTreeSet<Name>,
+    /// In place of a resource's `per_node`.
+    pub resources: BTreeMap<Name, u32>,
+}
+
+/// Node names, in any letter case. They need not be members yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table like `[voters]`, with `prefer` or `bar`"
+)]
+pub struct Voters {
+    pub prefer: Vec<String>,
+    pub bar: Vec<String>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            source: String::new(),
+            admins: Vec::new(),
+            node_lease: Duration::from_mins(5),
+            kill_grace: Duration::from_secs(30),
+            promise_after: Duration::from_hours(48),
+            half_life: Duration::from_hours(7 * 24),
+            weights: BTreeMap::new(),
+            licenses: BTreeMap::new(),
+            resources: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            classes: Vec::new(),
+            limits: Vec::new(),
+            voters: Voters::default(),
+        }
+    }
+}
+
+impl Policy {
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// Unlike elsewhere, letter case counts: `Ana` may be another account than `ana`.
+    pub fn makes_admin(&self, user: &str, groups: &[String]) -> bool {
+        self.admins.iter().any(|admin| match admin.strip_prefix('@') {
+            Some(group) => groups.iter().any(|name| name == group),
+            None => admin == user,
+        })
+    }
+
+    /// The user's own, or else the largest of their groups', or else 1.
+    pub fn weight(&self, user: &str, groups: &[String]) -> f64 {
+        let entries = self.weights.iter().filter(|(entry, _)| takes_in(entry, user, groups));
+        let best = entries.map(|(entry, weight)| (!entry.starts_with('@'), *weight)).max();
+        best.map_or(1.0, |(_, thousandths)| f64::from(thousandths) / 1000.0)
+    }
+
+    /// How much the cluster has of a license, or of a resource that is not counted box by box.
+    pub fn total(&self, name: &Name) -> u32 {
+        match self.resources.get(name) {
+            Some(Supply::Total(total)) => *total,
+            _ => self.licenses.get(name).copied().unwrap_or(0),
+        }
+    }
+
+    pub fn is_per_node(&self, name: &Name) -> bool {
+        matches!(self.resources.get(name), Some(Supply::PerNode(_)))
+    }
+
+    pub fn amount_on(&self, node: &str, name: &Name) -> u32 {
+        let Some(Supply::PerNode(usual)) = self.resources.get(name) else { return 0 };
+        *self.node(node).and_then(|settings| settings.resources.get(name)).unwrap_or(usual)
+    }
+
+    pub fn has_feature(&self, node: &str, feature: &Name) -> bool {
+        self.node(node).is_some_and(|settings| settings.features.contains(feature))
+    }
+
+    fn node(&self, node: &str) -> Option<&NodeSettings> {
+        self.nodes.iter().find(|(name, _)| name.is(node)).map(|(_, settings)| settings)
+    }
+
+    pub fn class(&self, name: Option<&Name>) -> Option<&Class> {
+        name.and_then(|name| self.classes.iter().find(|class| class.name == *name))
+    }
+
+    /// The class that the job names if it may join that, or else the first that matches it.
+    pub fn class_for(&self, spec: &JobSpec, user: &str, groups: &[String]) -> Option<&Class> {
+        let matches = |class: &&Class| class.matches(spec, user, groups);
+        self.class(spec.class.as_ref())
+            .filter(matches)
+            .or_else(|| self.classes.iter().find(matches))
+    }
+}
+
+impl From<Policy> for String {
+    fn from(policy: Policy) -> Self {
+        policy.source
+    }
+}

@@ -1,0 +1,194 @@
+//! Random clusters, policies and jobs, judged from the grants alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use rota_ledger::testing::name;
+use rota_ledger::{Grant, Ledger};
+use rota_model::{JobId, JobState, Measure, NodeId, Resources, Scope, Timestamp};
+
+use super::{World, time};
+
+const RULES: [&str; 8] = [
+    "limit.user.cpus = 6",
+    "limit.user.jobs = 2",
+    "limit.node.jobs = 3",
+    "limit.'@students'.memory = '6G'",
+    "limit.total.matlab = 2",
+    "share.weights.ana = 1",
+    "[[class]]\nname = 'shell'\nwhen.attached = true\npriority = 2\nlimit.total.jobs = 2\nheadroom = true",
+    "[[class]]\nname = 'short'\nwhen.max_time = '2h'\npriority = 1\nlimit.total.cpus = 5",
+];
+const EXTRAS: [&str; 12] = [
+    "",
+    "",
+    "",
+    "matlab=1",
+    "matlab=3",
+    "io=6",
+    "gpus=1",
+    "mem=3G",
+    "nodes=2",
+    "attached",
+    "array=1-6%4",
+    "exclusive=true",
+];
+
+fn boxes() -> impl Strategy<Value = String> {
+    let one = (1..9u32, 1..9u32, select(vec![0, 0, 1, 2]))
+        .prop_map(|(cpus, gib, gpus)| format!("{cpus}/{gib}G/{gpus}"));
+    prop::collection::vec(one, 1..5).prop_map(|boxes| boxes.join(" "))
+}
+
+fn policy() -> impl Strategy<Value = String> {
+    let rules = prop::sample::subsequence(RULES.to_vec(), 0..=RULES.len());
+    rules.prop_map(|rules| {
+        format!("licenses.matlab.total = 3\nresources.io.per_node = 10\n{}", rules.join("\n"))
+    })
+}
+
+/// The minutes since the last job, the job, and its limit in hours.
+fn job() -> impl Strategy<Value = (u64, String, u64)> {
+    let user = select(vec!["ana", "bo", "sam", "sue"]);
+    let hours = select(vec![1u64, 2, 12, 40]);
+    (0..90u64, user, 1..5u32, select(EXTRAS.to_vec()), hours, 1..=100u64).prop_map(
+        |(gap, user, cpus, extra, hours, percent)| {
+            (
+                gap,
+                format!(
+                    "submit {user}/job cpus={cpus} {extra} LIMIT runs={}s",
+                    hours * 36 * percent
+                ),
+                hours,
+            )
+        },
+    )
+}
+
+fn uses(grant: &Grant, measure: &Measure, on: Option<NodeId>) -> u64 {
+    let parts: Vec<_> =
+        grant.parts.iter().filter(|part| on.is_none_or(|on| on == part.node)).collect();
+    let demand = &grant.shape.demand;
+    match measure {
+        _ if parts.is_empty() => 0,
+        Measure::Jobs => 1,
+        Measure::Named(name) => {
+            let per_node =
+                demand.resources.get(name).map_or(0, |amount| amount * parts.len() as u32);
+            demand.licenses.get(name).copied().unwrap_or(per_node).into()
+        }
+        _ => parts.iter().map(|part| part.charge).sum::<Resources>().of(measure),
+    }
+}
+
+fn check_amounts(ledger: &Ledger) -> Result<(), TestCaseError> {
+    let grants: Vec<_> = ledger.grants().map(|(_, grant)| grant).collect();
+    let sum =
+        |measure: &Measure, on| grants.iter().map(|grant| uses(grant, measure, on)).sum::<u64>();
+    prop_assert!(sum(&Measure::Named(name("matlab")), None) <= 3);
+    for (node, member) in ledger.members() {
+        let io = (Measure::Named(name("io")), 10);
+        for (measure, capacity) in member.host.capacity.amounts().into_iter().chain([io]) {
+            prop_assert!(sum(&measure, Some(node)) <= capacity, "{measure:?} of n{node}");
+        }
+    }
+    let cards: Vec<_> = grants.iter().flat_map(|grant| &grant.cards).collect();
+    prop_assert_eq!(cards.iter().collect::<BTreeSet<_>>().len() as u64, sum(&Measure::Gpus, None));
+    for limit in &ledger.policy().limits {
+        let mut sums = BTreeMap::<_, u64>::new();
+        for grant in
+            grants.iter().filter(|grant| limit.class.is_none() || limit.class == grant.shape.class)
+        {
+            let scopes = match limit.scope {
+                Scope::Node => grant.parts.iter().map(|part| ("", Some(part.node))).collect(),
+                Scope::User => vec![(&*grant.shape.user, None)],
+                Scope::Group(_) if !grant.shape.user.starts_with('s') => Vec::new(),
+                _ => vec![("", None)],
+            };
+            scopes.into_iter().for_each(|key| {
+                *sums.entry(key).or_default() += uses(grant, &limit.measure, key.1)
+            });
+        }
+        prop_assert!(sums.values().all(|sum| *sum <= limit.most), "{limit}");
+    }
+    Ok(())
+}
+
+/// `promises` has each job's, with the number of its tasks that were queued then.
+fn check_promises(
+    ledger: &Ledger,
+    now: Timestamp,
+    promises: &mut BTreeMap<JobId, (Timestamp, u32)>,
+) -> Result<(), TestCaseError> {
+    for (id, (promise, queued)) in std::mem::take(promises) {
+        prop_assert!(now <= promise, "job {id} is overdue");
+        if let Some(job) = ledger.job(id).filter(|job| job.queued.len() == queued) {
+            prop_assert!(
+                job.booking
+                    .as_ref()
+                    .is_some_and(|it| it.promise().is_some_and(|new| new <= promise)),
+                "job {id} slipped"
+            );
+        }
+    }
+    promises.extend(
+        ledger
+            .bookings()
+            .filter_map(|(job, booking)| Some((job.id, (booking.promise()?, job.queued.len())))),
+    );
+    Ok(())
+}
+
+fn check_the_old(ledger: &Ledger, now: Timestamp) -> Result<(), TestCaseError> {
+    let waiting = || ledger.jobs().filter(|job| job.is_startable());
+    let equal_share = 1.0 / waiting().map(|job| &job.owner).collect::<BTreeSet<_>>().len() as f64;
+    for job in waiting().filter(|job| {
+        job.booking.as_ref().and_then(|it| it.promise()).is_none()
+            && now >= job.submitted_at + Duration::from_hours(48)
+    }) {
+        let running = ledger.grants().map(|(_, grant)| (&grant.shape, grant.width));
+        let held =
+            running.chain(ledger.bookings().map(|(job, booking)| (&job.shape, booking.width)));
+        let held: f64 = held
+            .filter(|(shape, _)| *shape.user == job.owner)
+            .map(|(_, width)| width.fraction())
+            .sum();
+        // For a second, a user who has just had their turn counts as still having it.
+        let has_just_run = ledger.account(&job.owner).unwrap().vacated.0 == now;
+        prop_assert!(held + 1e-6 >= equal_share || has_just_run, "job {} has no promise", job.id);
+    }
+    Ok(())
+}
+
+proptest! {
+    #[test]
+    fn the_planner_keeps_its_word(
+        boxes in boxes(),
+        policy in policy(),
+        jobs in prop::collection::vec(job(), 1..70),
+        endless_hours in select(vec![0, 0, 0, 12]),
+    ) {
+        let (mut world, mut promises) = (World::new(&boxes, &policy), BTreeMap::new());
+        let arrivals = jobs.iter().scan(time("0s"), |at, (gap, event, hours)| {
+            *at = *at + Duration::from_mins(*gap);
+            let limit = if *hours == endless_hours { String::new() } else { format!("time={hours}h") };
+            Some((*at, event.replace("LIMIT", &limit)))
+        });
+        let mut arrivals = arrivals.peekable();
+        while let Some(now) = arrivals.peek().map(|(at, _)| *at).into_iter().chain(world.next_event()).min() {
+            world.advance(now);
+            arrivals.next_if(|(at, _)| *at == now).inspect(|(_, event)| world.happen(event));
+            check_amounts(&world.lab.ledger)?;
+            check_promises(&world.lab.ledger, now, &mut promises)?;
+            if endless_hours == 0 {
+                check_the_old(&world.lab.ledger, now)?;
+            }
+        }
+        for id in world.names.keys() {
+            let job = world.lab.job(*id);
+            prop_assert_eq!((job.state(), &job.voided), (JobState::Completed, &None), "job {}", id);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The options that describe a job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use rota_model::units::{parse_duration, parse_size};
+use rota_model::{
+    Array, Changes, Dependencies, Memory, Moment, Name, NameError, OutputPattern, Target,
+};
+
+use super::moment::parse_moment;
+
+/// An item of a list, or None for the word `none`, which empties the list in an edit.
+pub type Item<T> = Option<T>;
+
+/// What `submit`, `run` and `edit` all take.
+#[derive(Args)]
+pub struct Needs {
+    /// [default: the script's or the command's]
+    #[arg(short = 'J', long)]
+    name: Option<String>,
+    /// CPUs on each of its boxes [default: 1, or its GPUs' share of the box's]
+    #[arg(short, long, value_name = "N", value_parser = parse_count)]
+    cpus: Option<u32>,
+    /// Memory on each box, like 4G; 0 is all of it [default: the box's share for its CPUs]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_negative_numbers = true)]
+    mem: Option<u64>,
+    /// GPUs on each box
+    #[arg(short = 'G', long, value_name = "N")]
+    gpus: Option<u32>,
+    /// Time limit for each task, like 90s, 2h or 1-12:00:00; 0 is none [default: its class's, or none]
+    #[arg(short, long, value_name = "DURATION", value_parser = parse_duration, allow_negative_numbers = true)]
+    time: Option<Duration>,
+    /// Boxes, all granted at once; the command runs on the first [default: 1]
+    #[arg(short = 'N', long, value_name = "N", value_parser = parse_count)]
+    nodes: Option<u32>,
+    /// License seats for each task
+    #[arg(short = 'L', long, value_name = "NAME[:N]", value_delimiter = ',', value_parser = parse_amount)]
+    license: Vec<Item<(Name, u32)>>,
+    /// Resources that the policy counts
+    #[arg(long, value_name = "NAME[:N]", value_delimiter = ',', value_parser = parse_amount)]
+    resource: Vec<Item<(Name, u32)>>,
+    /// Only boxes to which the policy gives these features
+    #[arg(short = 'C', long, value_name = "NAME", value_delimiter = ',', value_parser = parse_name)]
+    feature: Vec<Item<Name>>,
+    /// Only these boxes
+    #[arg(short = 'w', long, value_name = "NODE", value_delimiter = ',', value_parser = parse_name)]
+    on: Vec<Item<Name>>,
+    /// Not these boxes
+    #[arg(short = 'x', long, value_name = "NODE", value_delimiter = ',', value_parser = parse_name)]
+    exclude: Vec<Item<Name>>,
+    /// Share its boxes with no other job
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    exclusive: Option<bool>,
+    /// A class of the policy [default: the first that matches]
+    #[arg(short = 'p', long, value_name = "NAME", value_parser = parse_name)]
+    class: Option<Item<Name>>,
+    /// Start after other jobs: 12 or ok:12, failed:12, any:12, each:12, started:12, singleton
+    #[arg(short = 'd', long, visible_alias = "dependency", value_name = "LIST")]
+    after: Option<Dependencies>,
+    /// Start no sooner than this, like +2h, 18:00, tomorrow or 2027-03-01T09:00
+    #[arg(short, long, value_name = "TIME", value_parser = parse_moment)]
+    begin: Option<Moment>,
+}
+
+#[derive(Args)]
+pub struct Submit {
+    #[command(flatten)]
+    pub needs: Needs,
+    /// One task for each index, like 1-100, 1,5,9 or 0-99:3; with %8, eight at a time
+    #[arg(short, long, value_name = "INDEXES")]
+    pub array: Option<Array>,
+    /// Where the output goes; %j is the id, %a the index, %x the name [default: rota-%j.out]
+    #[arg(short, long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
+    pub output: Option<OutputPattern>,
+    /// Where standard error goes [default: with the output]
+    #[arg(short, long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
+    pub error: Option<OutputPattern>,
+    /// Do not start until `rota release`
+    #[arg(short = 'H', long)]
+    pub hold: bool,
+    /// Never run a task twice, even if its box is lost under it
+    #[arg(long)]
+    pub no_requeue: bool,
+    /// Go on waiting if a dependency can never be met [default: be cancelled]
+    #[arg(long)]
+    pub stay_pending: bool,
+    /// Submit nothing, and say whether and when the job would start
+    #[arg(long, conflicts_with = "wait")]
+    pub dry_run: bool,
+    /// Wait for the end, and exit with the job's status
+    #[arg(short = 'W', long)]
+    pub wait: bool,
+    /// A script (- for standard input), or after -- a command; then its arguments
+    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
+    pub words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub needs: Needs,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Edit {
+    #[arg(value_name = "ID")]
+    pub target: Target,
+    #[command(flatten)]
+    pub needs: Needs,
+    /// How many tasks of an array may run at once; 0 is any number
+    #[arg(long, value_name = "N")]
+    pub throttle: Option<u32>,
+}
+
+impl From<Needs> for Changes {
+    fn from(needs: Needs) -> Self {
+        Self {
+            name: needs.name,
+            nodes: needs.nodes,
+            cpus: needs.cpus,
+            gpus: needs.gpus,
+            memory: needs
+                .mem
+                .map(|bytes| if bytes == 0 { Memory::WholeBox } else { Memory::Bytes(bytes) }),
+            exclusive: needs.exclusive,
+            licenses: amounts(needs.license),
+            resources: amounts(needs.resource),
+            features: names(needs.feature),
+            among: names(needs.on),
+            excluded: names(needs.exclude),
+            time_limit: needs.time.map(|limit| (!limit.is_zero()).then_some(limit)),
+            class: needs.class,
+            after: needs.after,
+            begin: needs.begin,
+            throttle: None,
+        }
+    }
+}
+
+/// None if the option was not given.
+pub fn names(items: Vec<Item<Name>>) -> Option<BTreeSet<Name>> {
+    (!items.is_empty()).then(|| items.into_iter().flatten().collect())
+}
+
+/// None if the option was not given.
+pub fn amounts(items: Vec<Item<(Name, u32)>>) -> Option<BTreeMap<Name, u32>> {
+    let mut totals = BTreeMap::<_, u32>::new();
+    for (name, amount) in items.iter().flatten() {
+        let total = totals.entry(name.clone()).or_default();
+        *total = total.saturating_add(*amount);
+    }
+    (!items.is_empty()).then_some(totals)
+}
+
+pub(super) fn parse_count(text: &str) -> Result<u32, &'static str> {
+    text.trim().parse().ok().filter(|count| *count > 0).ok_or("write a whole number, 1 or more")
+}
+
+pub(super) fn parse_name(text: &str) -> Result<Item<Name>, NameError> {
+    text.parse().map(|name: Name| (!name.is("none")).then_some(name))
+}
+
+pub(super) fn parse_amount(text: &str) -> Result<Item<(Name, u32)>, &'static str> {
+    let (name, amount) = text.split_once(':').unwrap_or((text, "1"));
+    let parsed = parse_name(name).ok().zip(parse_count(amount).ok());
+    let (name, amount) = parsed.ok_or("write a name and an amount, like matlab or matlab:2")?;
+    Ok(name.map(|name| (name, amount)))
+}

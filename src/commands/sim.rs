@@ -1,0 +1,68 @@
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use flate2::read::MultiGzDecoder;
+use rota_model::Policy;
+use rota_model::units::format_duration;
+use rota_replay::{Record, Run, SwfError, Trace, replay};
+
+use super::policy;
+use crate::cli::{Preset, Sim};
+use crate::error::{Error, Result};
+use crate::show::table;
+
+/// A shorter job's slowdown is taken as if it had run this long, as the literature has it.
+const SLOWDOWN_BOUND_SECONDS: u64 = 10;
+
+pub fn sim(options: &Sim) -> Result<()> {
+    let policy = match (&options.policy, options.preset) {
+        (Some(path), _) => policy::read(path)?,
+        (None, Preset::Default) => Policy::default(),
+    };
+    let trace = read(&options.trace)
+        .map_err(|cause| Error::Trace { path: options.trace.clone(), cause })?;
+    let runs = replay(&trace, policy)?;
+    let jobs: Vec<_> = trace.jobs.iter().zip(&runs).collect();
+    if let Some(path) = &options.schedule {
+        save(path, &jobs).map_err(|cause| Error::Unwritable { path: path.clone(), cause })?;
+    }
+    Ok(summarize(&jobs, trace.skipped)?)
+}
+
+fn read(path: &Path) -> Result<Trace, SwfError> {
+    let file = File::open(path)?;
+    match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
+        true => Trace::read(BufReader::new(MultiGzDecoder::new(file))),
+        false => Trace::read(BufReader::new(file)),
+    }
+}
+
+fn save(path: &Path, jobs: &[(&Record, &Run)]) -> io::Result<()> {
+    let mut out = BufWriter::new(File::create(path)?);
+    writeln!(out, "job,start,end,promised")?;
+    for (job, run) in jobs {
+        let promise = run.promise.map(|promise| promise.to_string()).unwrap_or_default();
+        writeln!(out, "{},{},{},{promise}", job.number, run.start, run.start + job.run_time)?;
+    }
+    out.flush()
+}
+
+fn summarize(jobs: &[(&Record, &Run)], skipped: usize) -> io::Result<()> {
+    let waits = || jobs.iter().map(|(job, run)| run.start - job.submit);
+    let slowdowns = jobs.iter().zip(waits()).map(|((job, _), wait)| {
+        ((wait + job.run_time) as f64 / job.run_time.max(SLOWDOWN_BOUND_SECONDS) as f64).max(1.0)
+    });
+    let promised = || jobs.iter().filter_map(|(_, run)| Some((run.start, run.promise?)));
+    let broken = promised().filter(|(start, promise)| start > promise).count();
+    let span = |seconds| format_duration(Duration::from_secs(seconds));
+    let rows = [
+        ("Jobs", format!("{}, and {skipped} skipped", jobs.len())),
+        ("Mean wait", span(waits().sum::<u64>() / jobs.len() as u64)),
+        ("Longest wait", span(waits().max().unwrap_or(0))),
+        ("Mean bounded slowdown", format!("{:.1}", slowdowns.sum::<f64>() / jobs.len() as f64)),
+        ("Promises", format!("{} made, {broken} broken", promised().count())),
+    ];
+    table::write(&mut io::stdout(), &rows.map(|(label, value)| [label.into(), value]))
+}
