@@ -109,10 +109,10 @@ impl<'de> Deserializer<'de> for &mut Sampler<'_> {
     numbers! {
         deserialize_u8 visit_u8 deserialize_u16 visit_u16 deserialize_u32 visit_u32
         deserialize_u64 visit_u64 deserialize_u128 visit_u128
-        deserialize_i32 visit_i32 deserialize_i64 visit_i64
+        deserialize_i32 visit_i32 deserialize_i64 visit_i64 deserialize_f64 visit_f64
     }
 
-    serde::forward_to_deserialize_any! { i8 i16 f32 f64 char str string identifier ignored_any }
+    serde::forward_to_deserialize_any! { i8 i16 f32 char str string identifier ignored_any }
 
     /// Text that is also a policy.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
