@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use rota_ledger::{Applied, Job, Ledger};
-use rota_model::{Cause, GrantId, JobId, JobSpec, JobState, NodeId, Resources, Timestamp};
+use rota_model::{Cause, GrantId, JobId, JobSpec, JobState, NodeId, Resources, Timestamp, Voided};
 
 use crate::keeper::exit_of;
 
@@ -115,7 +115,12 @@ impl Audit {
     ) -> Result<(), Violation> {
         let (id, now) = (job.id, ledger.now());
         let Some(after) = ledger.job(id) else { return Ok(()) };
-        if let Some(voided) = after.voided.as_ref().filter(|_| after.voided != job.voided) {
+        // After a clock is set back, one time can be promised and void twice.
+        let is_new = |voided: &&Voided| {
+            after.voided != job.voided
+                || (voided.promise == promise && after.booking != job.booking)
+        };
+        if let Some(voided) = after.voided.as_deref().filter(is_new) {
             let is_human = matches!(voided.cause, Cause::Withdrawn | Cause::Drain(_));
             ensure!(is_human || !self.is_fair, "G5: nothing was lost, yet job {id} has {voided:?}");
             self.count("void");

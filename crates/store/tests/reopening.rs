@@ -45,7 +45,7 @@ fn segments(dir: &Path) -> Vec<PathBuf> {
 async fn write_until_killed(dir: &Path) {
     let (mut log, _) = open(dir).unwrap();
     let start = log.get_log_state().await.unwrap().last_log_id.map_or(0, |last| last.index + 1);
-    for index in start.. {
+    for index in start..u64::MAX {
         log.save_vote(&Ballot { term: index, node: NodeId(1), committed: true }.into())
             .await
             .unwrap();
