@@ -8,6 +8,8 @@ use rota_model::{PolicyError, ScriptError};
 use rota_node::NodeError;
 use rota_replay::{ReplayError, SwfError};
 
+use crate::script::DirectiveError;
+
 pub type Result<T = ExitCode, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +24,8 @@ pub enum Error {
     Script { path: PathBuf, cause: ScriptError },
     #[error("{}: {cause}", path.display())]
     Policy { path: PathBuf, cause: PolicyError },
+    #[error("{}: {cause}", path.display())]
+    Directive { path: PathBuf, cause: DirectiveError },
     #[error("cannot replay {}: {cause}", path.display())]
     Trace { path: PathBuf, cause: SwfError },
     #[error(transparent)]

@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod error;
+mod script;
 mod show;
 
 use std::process::ExitCode;
@@ -10,8 +11,13 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == rota_keeper::ZYGOTE_ARGUMENT) {
-        return rota_keeper::run_zygote().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    let helper = match std::env::args_os().nth(1).unwrap_or_default().to_str() {
+        Some(rota_keeper::ZYGOTE_ARGUMENT) => Some(rota_keeper::run_zygote()),
+        Some(rota_node::GPU_PROBE_ARGUMENT) => Some(rota_node::run_gpu_probe()),
+        _ => None,
+    };
+    if let Some(outcome) = helper {
+        return outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     commands::run(cli::Cli::parse().command).unwrap_or_else(|error| {
         if !error.is_broken_pipe() {

@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut lab = Lab::new(&[2, 4]);
     lab.submit("array=1-9:2");
     let _ = lab.ask("root", action);
-    let cluster = Cluster { ready: [NodeId(1), NodeId(2)].into(), voters: 1 };
+    let cluster = Cluster { ready: [NodeId(1), NodeId(2)].into(), voters: 1, ..Cluster::default() };
     plan(&mut lab.ledger, &cluster);
     let reasons = Reasons::new(&lab.ledger, &cluster, lab.now);
     for job in lab.ledger.jobs() {

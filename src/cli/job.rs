@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use rota_model::api::Submission;
 use rota_model::units::{parse_duration, parse_size};
 use rota_model::{
-    Array, Changes, Dependencies, Memory, Moment, Name, NameError, OutputPattern, Target,
+    Array, Changes, Dependencies, Event, Io, Memory, Moment, Name, NameError, OutputPattern, Target,
 };
 
 use super::moment::parse_moment;
@@ -28,9 +30,15 @@ pub struct Needs {
     /// Memory on each box, like 4G; 0 is all of it [default: the box's share for its CPUs]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_negative_numbers = true)]
     mem: Option<u64>,
-    /// GPUs on each box
-    #[arg(short = 'G', long, value_name = "N")]
-    gpus: Option<u32>,
+    /// GPUs on each box, like 2, or of one model, like a100:2
+    #[arg(short = 'G', long, value_name = "[MODEL:]N", value_parser = parse_gpus)]
+    gpus: Option<(u32, Option<Name>)>,
+    /// Only GPUs with at least this much memory
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    gpu_mem: Option<u64>,
+    /// Not a whole GPU, but this much of one's memory; the job must keep to it
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    gpu_share: Option<u64>,
     /// Time limit for each task, like 90s, 2h or 1-12:00:00; 0 is none [default: its class's, or none]
     #[arg(short, long, value_name = "DURATION", value_parser = parse_duration, allow_negative_numbers = true)]
     time: Option<Duration>,
@@ -69,6 +77,19 @@ pub struct Needs {
 #[derive(Args)]
 pub struct Submit {
     #[command(flatten)]
+    pub options: JobOptions,
+    /// Submit nothing, and say whether and when the job would start
+    #[arg(long, conflicts_with = "wait")]
+    pub dry_run: bool,
+    /// A script (- for standard input), or after -- a command; then its arguments
+    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
+    pub words: Vec<OsString>,
+}
+
+/// What a submit takes, on its command line or in its script.
+#[derive(Args)]
+pub struct JobOptions {
+    #[command(flatten)]
     pub needs: Needs,
     /// One task for each index, like 1-100, 1,5,9 or 0-99:3; with %8, eight at a time
     #[arg(short, long, value_name = "INDEXES")]
@@ -88,15 +109,55 @@ pub struct Submit {
     /// Go on waiting if a dependency can never be met [default: be cancelled]
     #[arg(long)]
     pub stay_pending: bool,
-    /// Submit nothing, and say whether and when the job would start
-    #[arg(long, conflicts_with = "wait")]
-    pub dry_run: bool,
+    /// Add to the output file, even on a first attempt
+    #[arg(long)]
+    pub append: bool,
+    /// Run in this directory [default: the current one]
+    #[arg(short = 'D', long, value_name = "DIR")]
+    pub chdir: Option<PathBuf>,
+    /// Send a notice at these: start, end, fail
+    #[arg(long, value_name = "EVENT", value_delimiter = ',', value_parser = parse_event)]
+    pub notify: Vec<Event>,
+    /// Where the mail goes [default: your user name]
+    #[arg(long, value_name = "ADDRESS")]
+    pub mail_to: Option<String>,
+    /// A label for the job's record
+    #[arg(short = 'A', long, value_name = "NAME")]
+    pub account: Option<String>,
     /// Wait for the end, and exit with the job's status
     #[arg(short = 'W', long)]
     pub wait: bool,
-    /// A script (- for standard input), or after -- a command; then its arguments
-    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
-    pub words: Vec<OsString>,
+}
+
+impl JobOptions {
+    /// Changes only what these options name.
+    pub fn apply_to(self, submission: &mut Submission) {
+        let spec = &mut submission.spec;
+        spec.array = self.array.or(spec.array.take());
+        Changes::from(self.needs).apply_to(spec);
+        if let Io::Files { output, error } = &mut spec.io {
+            self.output.into_iter().for_each(|path| *output = path);
+            *error = self.error.or(error.take());
+        }
+        if let Some(dir) = self.chdir {
+            spec.workdir = std::path::absolute(&dir).unwrap_or(dir).into();
+        }
+        if !self.notify.is_empty() {
+            spec.mail.get_or_insert_default().events = self.notify.into_iter().collect();
+        }
+        if let Some(to) = self.mail_to {
+            spec.mail.get_or_insert_default().to = Some(to);
+        }
+        spec.account = self.account.or(spec.account.take());
+        spec.requeue &= !self.no_requeue;
+        spec.stays_pending |= self.stay_pending;
+        spec.appends |= self.append;
+        submission.held |= self.hold;
+    }
+
+    pub fn names_a_class(&self) -> bool {
+        self.needs.class.is_some()
+    }
 }
 
 #[derive(Args)]
@@ -126,6 +187,8 @@ impl From<Needs> for Changes {
             nodes: needs.nodes,
             cpus: needs.cpus,
             gpus: needs.gpus,
+            gpu_least_bytes: needs.gpu_mem,
+            gpu_share_bytes: needs.gpu_share,
             memory: needs
                 .mem
                 .map(|bytes| if bytes == 0 { Memory::WholeBox } else { Memory::Bytes(bytes) }),
@@ -159,8 +222,21 @@ pub fn amounts(items: Vec<Item<(Name, u32)>>) -> Option<BTreeMap<Name, u32>> {
     (!items.is_empty()).then_some(totals)
 }
 
-pub(super) fn parse_count(text: &str) -> Result<u32, &'static str> {
+pub fn parse_count(text: &str) -> Result<u32, &'static str> {
     text.trim().parse().ok().filter(|count| *count > 0).ok_or("write a whole number, 1 or more")
+}
+
+fn parse_event(text: &str) -> Result<Event, &'static str> {
+    let event = Event::ALL.into_iter().find(|event| event.name().eq_ignore_ascii_case(text.trim()));
+    event.ok_or("write start, end or fail")
+}
+
+pub fn parse_gpus(text: &str) -> Result<(u32, Option<Name>), &'static str> {
+    let parsed = match text.trim().split_once(':') {
+        Some((model, count)) => count.parse().ok().zip(model.parse().ok().map(Some)),
+        None => text.trim().parse().ok().map(|count| (count, None)),
+    };
+    parsed.ok_or("write a number of GPUs, like 2, or a model and a number, like a100:2")
 }
 
 pub(super) fn parse_name(text: &str) -> Result<Item<Name>, NameError> {

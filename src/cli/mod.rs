@@ -12,8 +12,8 @@ use rota_model::units::{parse_duration, parse_size};
 use rota_model::{Moment, Name, Target};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 
-pub use self::job::{Edit, Run, Submit, amounts, names};
-use self::job::{Item, parse_amount, parse_count, parse_name};
+pub use self::job::{Edit, JobOptions, Run, Submit, amounts, names, parse_count, parse_gpus};
+use self::job::{Item, parse_amount, parse_name};
 use self::moment::parse_moment;
 
 /// A batch scheduler for small labs, with no head node
@@ -70,7 +70,8 @@ Examples:
   rota submit --license matlab -- matlab -batch solve
   rota submit --array 1-100%8 --output logs/%a.out -- sh -c 'gzip part$ROTA_TASK_ID'
 
-The script is copied now. The job gets this directory, environment and umask."
+The script is copied now. Its #ROTA and #SBATCH lines give options too, and these here win.
+The job gets this directory, environment, umask and ulimits."
     )]
     Submit(Submit),
 
@@ -93,7 +94,13 @@ Exits with the command's status. Ctrl-C cancels the job.")]
     #[command(
         after_help = "Examples:\n  rota cancel 12 13\n  rota cancel 14_7      One task of an array"
     )]
-    Cancel(Jobs),
+    Cancel {
+        #[command(flatten)]
+        jobs: Jobs,
+        /// Stop only their tasks on this box, which needs no quorum
+        #[arg(long)]
+        here: bool,
+    },
 
     /// Keep waiting jobs from starting
     #[command(after_help = "Example:\n  rota hold 12")]
@@ -109,7 +116,8 @@ Examples:
   rota edit 12 --cpus 2 --time 30m
   rota edit 12 --after none         Drop its dependencies; `none` empties any list
 
-What you do not name stays as it is.")]
+What you do not name stays as it is; the defaults above are those of a submit. A job that no longer
+fits its booking loses its promise.")]
     Edit(Edit),
     /// List the unfinished jobs
     #[command(after_help = "Examples:\n  rota jobs --user $USER\n  rota jobs --all --json")]
@@ -298,6 +306,17 @@ pub enum NodeCommand {
         #[arg(long, default_value = "", hide_default_value = true)]
         reason: String,
     },
+    /// Take this box back for a while: its jobs are frozen, and no more start
+    #[command(
+        after_help = "Examples:\n  rota node pause\n  rota node pause --for 2h\n\nThis needs no quorum."
+    )]
+    Pause {
+        /// [default: until `rota node unpause`]
+        #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+        span: Option<Duration>,
+    },
+    /// End this box's pause
+    Unpause,
     /// Undo a drain, or a removal that is not over yet
     #[command(after_help = "Example:\n  rota node resume ash")]
     Resume { name: String },
@@ -342,9 +361,12 @@ pub struct Up {
     /// Memory for jobs [default: all but 10% or 2G, whichever is less]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub mem: Option<u64>,
-    /// GPUs for jobs, which get theirs in CUDA_VISIBLE_DEVICES
-    #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(..=256))]
-    pub gpus: u32,
+    /// Give jobs only the first so many of the NVIDIA GPUs [default: all]
+    #[arg(long, value_name = "N")]
+    pub gpus: Option<u32>,
+    /// Where each job gets its temporary folder [default: $TMPDIR, or /tmp]
+    #[arg(long, value_name = "DIR")]
+    pub scratch: Option<PathBuf>,
     /// Join the cluster that printed this; - reads it from standard input
     #[arg(long, value_name = "INVITATION")]
     pub join: Option<String>,

@@ -2,20 +2,29 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use rota_model::api::Verb;
+use rota_client::ClientError;
+use rota_model::api::{Failure, Verb};
 use rota_model::{Changes, Target};
 
 use super::connect;
 use crate::cli::Edit;
 use crate::error::{Error, Result};
 use crate::show::notice;
+use crate::show::story::story;
 
 /// Most jobs are gone within this time, and then the next command shows them as cancelled.
 const CANCEL_WAIT: Duration = Duration::from_secs(2);
 
 pub fn control(verb: Verb, targets: Vec<Target>) -> Result<()> {
     let mut client = connect()?;
-    for target in client.control(verb, targets.clone())? {
+    let unchanged = client.control(verb, targets.clone()).inspect_err(|error| {
+        if verb == Verb::Cancel
+            && matches!(error, ClientError::Failed(Failure::NoQuorum(_) | Failure::Unknown(_)))
+        {
+            notice("`rota cancel --here` stops a job on this box without a quorum");
+        }
+    });
+    for target in unchanged? {
         let why = if verb == Verb::Cancel { "had already ended" } else { "was not held" };
         notice(format_args!("job {target} {why}"));
     }
@@ -45,5 +54,13 @@ pub fn edit(Edit { target, needs, throttle }: Edit) -> Result<()> {
             target.id
         )));
     }
-    Ok(connect()?.edit(target.id, changes)?)
+    let mut client = connect()?;
+    let promise = client.job(target)?.value.promise;
+    client.edit(target.id, changes)?;
+    let job = client.job(target)?.value;
+    let voided = job.detail.as_ref().and_then(|detail| detail.voided.as_ref());
+    if voided.is_some_and(|voided| Some(voided.promise) == promise) {
+        notice(story(&job));
+    }
+    Ok(())
 }

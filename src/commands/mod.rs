@@ -30,7 +30,8 @@ pub fn run(command: Command) -> Result {
         Command::Wait(jobs) => return wait::wait(&jobs.targets),
         Command::Up(options) => up::up(options)?,
         Command::Invite { expires } => show::line(connect()?.invite(expires)?)?,
-        Command::Cancel(jobs) => control::control(Verb::Cancel, jobs.targets)?,
+        Command::Cancel { jobs, here: true } => connect()?.stop_here(jobs.targets)?,
+        Command::Cancel { jobs, here: false } => control::control(Verb::Cancel, jobs.targets)?,
         Command::Hold(jobs) => control::control(Verb::Hold, jobs.targets)?,
         Command::Release(jobs) => control::control(Verb::Release, jobs.targets)?,
         Command::Jobs { all, user, form } => {

@@ -1,7 +1,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use rota_model::Service;
+use rota_model::{Service, limits};
 
 use super::connect;
 use crate::cli::NodeCommand;
@@ -10,10 +10,13 @@ use crate::show::notice;
 
 /// An idle node is gone well within this many looks.
 const LOOKS: u32 = 40;
+const FOR_GOOD: Duration = Duration::from_secs(limits::DURATION_SECONDS);
 const LOOK_PERIOD: Duration = Duration::from_millis(50);
 
 pub fn node(command: NodeCommand) -> Result<()> {
     let (name, service) = match command {
+        NodeCommand::Pause { span } => return Ok(connect()?.pause(span.or(Some(FOR_GOOD)))?),
+        NodeCommand::Unpause => return Ok(connect()?.pause(None)?),
         NodeCommand::Drain { name, reason } => (name, Service::Drained { reason }),
         NodeCommand::Resume { name } => (name, Service::Open),
         NodeCommand::Remove { name, now } => (name, Service::Retiring { now }),

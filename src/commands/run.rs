@@ -3,7 +3,7 @@ use std::thread;
 use std::time::Duration;
 
 use rota_model::api::Verb;
-use rota_model::{Io, JobId, JobState};
+use rota_model::{Changes, Io, JobId, JobState};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -16,7 +16,8 @@ use crate::show::{self, notice};
 const QUIET_FOR: Duration = Duration::from_secs(1);
 
 pub fn run(options: Run) -> Result {
-    let submission = submit::submission(&options.needs.into(), options.command, Io::Attached)?;
+    let mut submission = submit::submission(options.command, Io::Attached, None)?;
+    Changes::from(options.needs).apply_to(&mut submission.spec);
     let mut client = connect()?;
     // Before the submit, so that no moment is left in which Ctrl-C would orphan the job.
     let signals = Signals::new([SIGINT, SIGTERM])?;

@@ -13,7 +13,8 @@ use crate::error::{Error, Result};
 const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
 
 pub fn up(options: Up) -> Result<()> {
-    let Up { dir, listen, name, cpus, mem, gpus, join, replace, peer, log_level } = options;
+    let Up { dir, listen, name, cpus, mem, gpus, scratch, join, replace, peer, log_level } =
+        options;
     let join = match join.as_deref() {
         None => None,
         Some("-") => Some(parse(&env::var(INVITATION_VARIABLE).or_else(|_| read_line())?)?),
@@ -30,6 +31,7 @@ pub fn up(options: Up) -> Result<()> {
         cpus,
         gpus,
         memory_bytes: mem,
+        scratch,
         join,
         replace,
         peers: peer,

@@ -1,10 +1,13 @@
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rota_model::api::Reading;
-use rota_model::units::format_duration;
-use rota_model::{Exit, Io, JobState, JobView, Private, Reason, TaskGroup, Timestamp};
+use rota_model::units::{format_duration, format_size};
+use rota_model::{
+    Exit, Io, JobDetail, JobState, JobView, Memory, Private, Reason, TaskGroup, Timestamp, counted,
+};
 
 use super::{local_time, table, tally, zoned};
 
@@ -67,6 +70,7 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
         ("Needs", Some(job.demand.to_string())),
         ("Time limit", job.time_limit.map(format_duration)),
         ("Class", job.class.as_ref().map(ToString::to_string)),
+        ("Account", detail.and_then(|detail| detail.account.clone())),
         ("After", detail.map(|detail| detail.after.to_string()).filter(|after| !after.is_empty())),
         ("Not before", detail.and_then(|detail| detail.begin).map(local_time)),
         ("Node", Some(job.nodes.join(", ")).filter(|nodes| !nodes.is_empty())),
@@ -75,6 +79,8 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
         ("Started", job.started_at.map(local_time)),
         ("Ended", job.ended_at.map(local_time)),
         ("Time", elapsed(job, reading.at)),
+        ("CPU time", detail.and_then(cpu_use)),
+        ("Peak memory", detail.and_then(|detail| memory_use(job, detail))),
         ("Command", private.map(|private| quoted(&private.command))),
         ("Directory", private.map(|private| private.workdir.display().to_string())),
         ("Output", output.map(ToString::to_string)),
@@ -83,6 +89,27 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
     let fields = fields.into_iter().chain(groups.map(|g| ("", Some(group(g))))).chain(more);
     let rows = fields.filter_map(|(label, value)| Some([label.to_owned(), value?]));
     table::write(out, &rows.collect::<Vec<_>>())
+}
+
+fn cpu_use(detail: &JobDetail) -> Option<String> {
+    let (cpus, used) = (detail.charge?.cpus, detail.usage.cpu_time);
+    let busy = used
+        .div_duration_f64(detail.run_time.max(used / cpus.max(1)).max(Duration::from_millis(1)))
+        / f64::from(cpus);
+    let time = if used.as_secs() < 60 {
+        format!("{:.2}s", used.as_secs_f64())
+    } else {
+        format_duration(used)
+    };
+    Some(format!("{time}, {:.0}% of {}", busy * 100.0, counted(cpus, "CPU")))
+}
+
+pub fn memory_use(job: &JobView, detail: &JobDetail) -> Option<String> {
+    let [peak, charge] = [detail.usage.peak_bytes, detail.charge?.memory_bytes].map(format_size);
+    Some(match job.demand.memory {
+        Memory::Share => format!("{peak}, with a share of {charge}"),
+        _ => format!("{peak}, with a limit of {charge}"),
+    })
 }
 
 pub fn private(job: &JobView) -> Option<&Private> {
@@ -110,7 +137,9 @@ fn group(TaskGroup { result, indexes }: &TaskGroup) -> String {
 }
 
 fn elapsed(job: &JobView, now: Timestamp) -> Option<String> {
-    let until = job.ended_at.or((job.state == JobState::Running).then_some(now));
+    let until = job
+        .ended_at
+        .or(matches!(job.state, JobState::Running | JobState::Suspended).then_some(now));
     Some(format_duration(until?.since(job.started_at?)))
 }
 

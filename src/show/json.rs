@@ -5,7 +5,8 @@ use std::io::{self, Write};
 
 use rota_model::api::Reading;
 use rota_model::{
-    Estimate, Exit, JobState, JobView, Memory, Name, Policy, ShareView, Status, Tally, Timestamp,
+    CardView, Estimate, Exit, JobState, JobView, Memory, Name, Policy, ShareView, Status, Tally,
+    Timestamp,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -106,10 +107,15 @@ fn detail(job: &JobView) -> Option<serde_json::Value> {
         json!({ "promised_start": time(voided.promise), "cause": voided.cause.to_string() })
     });
     Some(json!({
+        "account": detail.account,
         "after": detail.after.to_string(),
         "begin": detail.begin.map(time),
         "void_promise": voided,
         "outlook": outlook,
+        "cpu_seconds": detail.usage.cpu_time.as_secs_f64(),
+        "peak_memory_bytes": detail.usage.peak_bytes,
+        "granted_cpus": detail.charge.map(|charge| charge.cpus),
+        "granted_memory_bytes": detail.charge.map(|charge| charge.memory_bytes),
         "array": detail.array.as_ref().map(ToString::to_string),
         "unsuccessful": groups.collect::<Vec<_>>(),
         "error": jobs::error(job),
@@ -139,6 +145,7 @@ pub fn jobs(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()>
 
 pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
     let Status { leader, node, nodes, licenses, tasks, spare_voters, warning, .. } = &reading.value;
+    let card = |CardView { card, jobs, withheld }: &CardView| json!({ "uuid": card.uuid, "model": card.model, "memory_bytes": card.memory_bytes, "jobs": jobs, "withheld": withheld });
     let nodes = nodes.iter().map(|node| {
         json!({
             "name": node.name,
@@ -146,6 +153,8 @@ pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> 
             "voter": node.voter,
             "reason": status::reason(node),
             "clock_offset_seconds": node.presence.as_ref().map(|presence| presence.clock_offset_ms / 1000),
+            "cards": node.cards.iter().map(card).collect::<Vec<_>>(),
+            "lacks": node.lacks,
             "version": node.version,
             "addresses": node.addresses,
             "cpus": node.capacity.cpus,

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use rota_model::api::Reading;
 use rota_model::units::{format_duration, format_size};
-use rota_model::{Condition, NodeView, Service, Status};
+use rota_model::{CardView, Condition, Lack, NodeView, Service, Status, listing};
 
 use super::{local_time, plain, table, tally};
 
@@ -17,7 +17,12 @@ pub fn state(node: &NodeView) -> &'static str {
         (_, Service::Retiring { .. } | Service::Replaced) => "retiring",
         (_, Service::Drained { .. }) => "drained",
         (Some(Condition::Starting), _) => "starting",
-        (Some(Condition::LowDisk | Condition::CannotLaunch(_)), _) => "unfit",
+        (Some(Condition::LowDisk | Condition::CannotLaunch(_) | Condition::Unhealthy(_)), _) => {
+            "unfit"
+        }
+        (Some(Condition::Closed(_)), _) => "closed",
+        (Some(Condition::Paused), _) => "paused",
+        (Some(Condition::Fit), _) if node.is_suspect => "suspect",
         (Some(Condition::Fit), _) => "up",
     }
 }
@@ -25,6 +30,11 @@ pub fn state(node: &NodeView) -> &'static str {
 /// Why a node takes no jobs, where its state does not say it all.
 pub fn reason(node: &NodeView) -> Option<String> {
     let ailment = node.presence.as_ref().and_then(|presence| match &presence.condition {
+        Condition::Unhealthy(why) | Condition::Closed(why) => Some(why.clone()),
+        Condition::Paused => Some(
+            "its jobs are frozen until `rota node unpause` on it, or the time that was given"
+                .into(),
+        ),
         Condition::LowDisk => Some("its disk is nearly full".into()),
         Condition::CannotLaunch(error) => {
             Some(format!("it could not launch a job, and will be tried again: {error}"))
@@ -41,7 +51,25 @@ pub fn reason(node: &NodeView) -> Option<String> {
             Some("it leaves the cluster once it has no jobs".into())
         }
     };
-    [order, ailment].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+    [order, ailment]
+        .into_iter()
+        .flatten()
+        .chain(node.notes.clone())
+        .reduce(|first, second| format!("{first}; {second}"))
+}
+
+fn unenforced(node: &NodeView) -> Option<String> {
+    let lacks =
+        node.lacks.iter().filter(|_| node.capacity.cpus > 0).filter_map(|lack| match lack {
+            Lack::MemoryLimits => Some("memory limits"),
+            Lack::Mail => None,
+            Lack::CpuLimits => Some("CPU limits"),
+            Lack::Namespaces => (node.capacity.gpus > 0).then_some("which GPUs a job may open"),
+        });
+    let lacks: Vec<_> = lacks.collect();
+    (!lacks.is_empty()).then(|| {
+        format!("not enforced, for lack of rights to cgroups or namespaces: {}", listing(lacks))
+    })
 }
 
 fn clock(node: &NodeView) -> Option<String> {
@@ -100,9 +128,31 @@ pub fn tables(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
     for node in nodes {
         let is_mixed = nodes.iter().any(|other| other.version != node.version);
         let version = is_mixed.then(|| format!("it runs rota {}", node.version));
-        for note in [reason(node), clock(node), version].into_iter().flatten() {
+        for note in [reason(node), clock(node), version, unenforced(node)].into_iter().flatten() {
             writeln!(out, "{}: {}", node.name, plain(&note))?;
         }
+    }
+    if nodes.iter().any(|node| !node.cards.is_empty()) {
+        let mut rows = vec![["GPU", "MODEL", "MEMORY", "USE"].map(String::from)];
+        for node in nodes {
+            rows.extend(node.cards.iter().enumerate().map(
+                |(at, CardView { card, jobs, withheld })| {
+                    let jobs = (!jobs.is_empty()).then(|| format!("job {}", listing(jobs)));
+                    let using = [jobs, withheld.clone()]
+                        .into_iter()
+                        .flatten()
+                        .reduce(|a, b| format!("{a}; {b}"));
+                    [
+                        format!("{}/{at}", node.name),
+                        card.model.clone(),
+                        format_size(card.memory_bytes),
+                        using.unwrap_or("free".into()),
+                    ]
+                },
+            ));
+        }
+        writeln!(out)?;
+        table::write(out, &rows)?;
     }
     if !licenses.is_empty() {
         let mut rows = vec![["LICENSE", "SEATS USED"].map(String::from)];

@@ -6,7 +6,7 @@ use rota_model::api::Reading;
 use rota_model::units::format_duration;
 use rota_model::{Estimate, JobState, JobView, Reason, listing};
 
-use super::jobs::{error, exit};
+use super::jobs::{error, exit, memory_use};
 use super::{local_time, plain, tally};
 
 pub fn sentence(job: &Reading<JobView>, out: &mut dyn Write) -> io::Result<()> {
@@ -40,7 +40,14 @@ pub fn story(job: &JobView) -> String {
                 format_duration(job.time_limit.unwrap_or_default())
             )
         }
-        JobState::OutOfMemory => format!("ran out of memory{nodes}"),
+        JobState::OutOfMemory => {
+            let peak = job
+                .detail
+                .as_deref()
+                .and_then(|detail| memory_use(job, detail))
+                .unwrap_or_default();
+            format!("ran out of memory{nodes}: its peak was {peak}; ask for more with --mem")
+        }
         JobState::Lost => format!("was lost{nodes}, whose box or keeper went down under it"),
         JobState::Cancelled | JobState::Expired => format!("was {}", job.state),
     };

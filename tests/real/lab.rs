@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::net::Ipv4Addr;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -135,6 +135,7 @@ impl Lab {
         for (option, value) in defaults.iter().filter(|(option, _)| !options.contains(option)) {
             command.arg(option).arg(value);
         }
+        command.env("TMPDIR", self.path(""));
         match &self.hardware {
             Some(hardware) => wrap(hardware.boot(node), &command),
             None => command,
@@ -163,9 +164,24 @@ impl Lab {
         self.start(node, &format!("--join {}", self.rota(inviter, "invite").ok()));
     }
 
+    pub fn pid(&self, node: u8) -> Pid {
+        Pid::from_raw(self.daemons.lock().unwrap()[&node].id().cast_signed())
+    }
+
+    /// That of the node's tree of cgroups.
+    pub fn cgroup_name(&self, node: u8) -> String {
+        let folder = fs::metadata(self.dir(node)).unwrap();
+        format!("rota-{}-{}", folder.dev(), folder.ino())
+    }
+
+    pub fn has_process_in_state(&self, state: char) -> bool {
+        let mut stats =
+            self.processes().into_iter().flat_map(|pid| Process::new(pid.as_raw())?.stat());
+        stats.any(|stat| stat.state == state && !stat.comm.starts_with("rota"))
+    }
+
     pub fn signal(&self, node: u8, signal: Signal) {
-        let pid = self.daemons.lock().unwrap()[&node].id();
-        kill(Pid::from_raw(pid.cast_signed()), signal).unwrap();
+        kill(self.pid(node), signal).unwrap();
     }
 
     /// Returns when the daemon is gone.
@@ -312,6 +328,14 @@ impl Drop for Lab {
         until("the lab's processes to end", || {
             self.processes().into_iter().inspect(|pid| _ = kill(*pid, Signal::SIGKILL)).count() == 0
         });
+        // Killed keepers leave their groups behind.
+        let mut find = Command::new("find");
+        find.args(["/sys/fs/cgroup", "-depth", "-type", "d", "(", "-path", ""]);
+        for node in (1..10).filter(|node| self.dir(*node).exists()) {
+            let tree = format!("*/{}", self.cgroup_name(node));
+            find.args(["-o", "-path", &tree, "-o", "-path", &format!("{tree}/*")]);
+        }
+        find.args([")", "-exec", "rmdir", "{}", "+"]).outcome();
         if std::thread::panicking() {
             if std::env::var_os("ROTA_TEST_KEEP").is_some() {
                 self.root.disable_cleanup(true);

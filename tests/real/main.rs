@@ -3,9 +3,13 @@
 
 mod attached;
 mod bad_input;
+mod boxes;
 mod chaos;
+mod containers;
+mod containment;
 mod disks;
 mod failures;
+mod gpus;
 mod hardware;
 mod jobs;
 mod lab;
@@ -16,5 +20,7 @@ mod planning;
 mod power;
 mod recovery;
 mod run;
+mod scripts;
 mod stories;
+mod surroundings;
 mod users;

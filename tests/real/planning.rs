@@ -61,18 +61,6 @@ fn a_wide_job_has_all_its_boxes_or_none() {
 }
 
 #[test]
-fn each_job_is_told_its_own_cards() {
-    let lab = Lab::empty();
-    lab.start(1, "--cpus 6 --gpus 3");
-    let say = format!("echo \"$ROTA_CPUS [$CUDA_VISIBLE_DEVICES]\" >> cards; {GATE}");
-    for (count, options) in (1..).zip(["--gpus 2", "--gpus 1 --cpus 1", ""]) {
-        lab.submit(1, options, &say);
-        lab.await_lines("cards", count);
-    }
-    assert_eq!(lab.await_lines("cards", 3), ["4 [0,1]", "1 [2]", "1 []"]);
-}
-
-#[test]
 fn an_edit_changes_a_waiting_job_and_extends_a_running_one() {
     let lab = Lab::of(1);
     let extended = lab.submit(1, "--time 4s", &format!("echo > started; {GATE}"));

@@ -1,13 +1,15 @@
 //! Sleep, shutdown and power cuts.
 
-use std::io::Read;
+use std::collections::HashMap;
+use std::io::{PipeReader, Read};
 use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 
 use futures_util::StreamExt;
 use serde_json::json;
-use zbus::{Connection, MessageStream};
+use zbus::{Connection, MessageStream, OwnedObjectPath, Variant};
 
+use crate::boxes::await_state;
 use crate::hardware::NEEDS;
 use crate::lab::{GATE, Lab};
 use crate::run::{Run, must_skip, until};
@@ -50,18 +52,69 @@ impl Logind {
 
     /// Returns when the node that has asked for a delay lets `name` go ahead.
     fn prepare_for(&mut self, name: &str) {
-        let (mut released, lock) = std::io::pipe().unwrap();
+        let mut released = self.grant_lock("sleep:shutdown");
+        self.signal(name, true);
+        assert_eq!(released.read(&mut [0]).unwrap(), 0);
+    }
+
+    /// Answers one look at the sessions: there is one at the desk, and one over the network.
+    fn tell_sessions(&mut self, is_idle: bool) {
+        let path = OwnedObjectPath::try_from("/session").unwrap();
+        let sessions = vec![("1", 1u32, "remote", "", &path), ("2", 2, "ana", "seat0", &path)];
+        let facts = HashMap::from([
+            ("Class", Variant::from("user")),
+            ("Active", true.into()),
+            ("IdleHint", is_idle.into()),
+        ]);
         self.runtime.block_on(async {
             while let Some(Ok(call)) = self.messages.next().await {
-                if call.header().member().is_some_and(|member| member == "Inhibit") {
+                match call.header().member().map(|member| member.as_str()) {
+                    Some("ListSessions") => {
+                        self.bus.reply(&call.header(), &sessions).await.unwrap()
+                    }
+                    Some("GetAll") => return self.bus.reply(&call.header(), &facts).await.unwrap(),
+                    _ => {}
+                }
+            }
+        });
+    }
+
+    /// Waits for a node to ask for it. The pipe ends when the node lets go.
+    fn grant_lock(&mut self, kind: &str) -> PipeReader {
+        let (released, lock) = std::io::pipe().unwrap();
+        self.runtime.block_on(async {
+            while let Some(Ok(call)) = self.messages.next().await {
+                let what = call.body().deserialize::<(String, String, String, String)>();
+                if what.is_ok_and(|(what, ..)| what == kind) {
                     let lock = zbus::OwnedFd::from(OwnedFd::from(lock));
                     return self.bus.reply(&call.header(), &lock).await.unwrap();
                 }
             }
         });
-        self.signal(name, true);
-        assert_eq!(released.read(&mut [0]).unwrap(), 0);
+        released
     }
+}
+
+#[test]
+fn a_box_takes_jobs_only_when_its_desk_is_idle_and_then_stays_awake_for_them() {
+    if must_skip("the test of an idle desk", &["dbus-daemon"]) {
+        return;
+    }
+    let lab = Lab::empty();
+    let (mut logind, mut bus) = Logind::new(&lab);
+    lab.start(1, "");
+    lab.policy("nodes.n1.only_when_idle = true");
+    let job = lab.submit(1, "", GATE);
+    logind.tell_sessions(false);
+    await_state(&lab, 1, "closed", "ana is using it");
+    assert_eq!(lab.job(1, &job)["state"], "pending");
+
+    logind.tell_sessions(true);
+    let mut released = logind.grant_lock("idle");
+    assert_eq!(lab.job(1, &job)["state"], "running");
+    lab.open_gate();
+    assert_eq!(released.read(&mut [0]).unwrap(), 0);
+    bus.kill().and(bus.wait()).unwrap();
 }
 
 #[test]

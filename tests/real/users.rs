@@ -13,7 +13,7 @@ use crate::run::{Run, must_skip};
 pub const OWNER: &str = "daemon";
 pub const OTHER: &str = "nobody";
 
-fn account(name: &str) -> User {
+pub fn account(name: &str) -> User {
     User::from_name(name).unwrap().unwrap()
 }
 

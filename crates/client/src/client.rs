@@ -100,6 +100,16 @@ impl Client {
         }
     }
 
+    /// Pauses this box for so long, or with None ends its pause.
+    pub fn pause(&mut self, span: Option<Duration>) -> Result<()> {
+        self.ask(&Request::Pause(span)).map(drop)
+    }
+
+    /// Needs no quorum, and reaches only the tasks on this box.
+    pub fn stop_here(&mut self, targets: Vec<Target>) -> Result<()> {
+        self.ask(&Request::StopHere(targets)).map(drop)
+    }
+
     pub fn shares(&mut self) -> Result<Reading<Vec<ShareView>>> {
         match self.ask(&Request::Shares)? {
             Reply::Shares(shares) => Ok(shares),

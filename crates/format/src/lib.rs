@@ -7,7 +7,9 @@ pub mod golden;
 mod codec;
 mod frame;
 mod socket;
+mod ulimits;
 
 pub use codec::{DecodeError, decode, decode_large, encode};
 pub use frame::{Link, MAX_FRAME_BYTES, Receiver, Sender, bulk_frames, frame, read_frame};
 pub use socket::SocketDir;
+pub use ulimits::ULIMITS;

@@ -3,6 +3,7 @@
 use std::io;
 
 use rota_format::Link;
+use rota_model::Usage;
 use tokio::net::UnixListener;
 use tokio::sync::{mpsc, watch};
 
@@ -11,6 +12,7 @@ use crate::{Call, Directive, News};
 pub(crate) struct Control {
     /// The latest goes to each daemon that calls.
     pub news: watch::Sender<Option<News>>,
+    pub usage: watch::Sender<Usage>,
     pub directives: mpsc::Receiver<Directive>,
 }
 
@@ -18,23 +20,26 @@ impl Control {
     /// Also returns the connections that a client's streams arrive on.
     pub fn start(daemon: Link, listener: UnixListener) -> (Self, mpsc::Receiver<Link>) {
         let (news, told) = watch::channel(None);
+        let (usage, measured) = watch::channel(Usage::default());
         let (obey, directives) = mpsc::channel(8);
         let (attach, attachments) = mpsc::channel(1);
         tokio::spawn(serve(daemon, told.clone(), obey.clone()));
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let (told, obey, attach) = (told.clone(), obey.clone(), attach.clone());
+                let usage = *measured.borrow();
                 tokio::spawn(async move {
                     let mut link = Link::from(socket);
                     match link.rx.recv().await {
                         Ok(Call::Control) => drop(serve(link, told, obey).await),
                         Ok(Call::Attach) => drop(attach.send(link).await),
+                        Ok(Call::Usage) => drop(link.tx.send(&usage).await),
                         Err(_) => {}
                     }
                 });
             }
         });
-        (Self { news, directives }, attachments)
+        (Self { news, usage, directives }, attachments)
     }
 }
 

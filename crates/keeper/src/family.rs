@@ -12,9 +12,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::WaitStatus;
 use nix::unistd::{Pid, getpid};
 use procfs::process::{Process, Stat};
-use rota_model::Exit;
+use rota_model::{Exit, Usage};
 use rustix::process::{WaitOptions, wait};
 
+use crate::Cgroup;
 use crate::journal::Origin;
 
 /// Set in each task's environment, which a process keeps when it leaves the keeper's session.
@@ -24,8 +25,73 @@ pub(crate) fn mark(origin: &Origin) -> String {
     format!("{}.{}", origin.session, origin.born)
 }
 
-pub(crate) fn signal_descendants(signal: Signal) {
-    own_descendants().for_each(|pid| send(pid, signal));
+/// A grant's processes: those below its keeper, and those that a container put into its cgroup.
+pub(crate) struct Family {
+    pub cgroup: Option<Cgroup>,
+}
+
+impl Family {
+    fn members(&self) -> Vec<i32> {
+        own_descendants().chain(self.guests()).collect()
+    }
+
+    fn guests(&self) -> Vec<i32> {
+        self.cgroup.as_ref().map(Cgroup::processes).unwrap_or_default()
+    }
+
+    /// Reaps those that have ended.
+    pub fn is_gone(&self) -> io::Result<bool> {
+        Ok(!reap(|_, _| {})? && self.guests().is_empty())
+    }
+
+    pub fn has_none_but(&self, runner: Pid) -> bool {
+        own_descendants().all(|pid| pid == runner.as_raw())
+    }
+
+    pub fn freeze(&self) {
+        let stop = || signal_every_generation(Signal::SIGSTOP, || self.members());
+        self.cgroup.as_ref().map_or_else(stop, |cgroup| cgroup.freeze(stop));
+    }
+
+    pub fn thaw(&self) {
+        if !self.cgroup.as_ref().is_some_and(Cgroup::thaw) {
+            self.members().into_iter().for_each(|pid| send(pid, Signal::SIGCONT));
+        }
+    }
+
+    pub fn kill(&self) {
+        self.cgroup.iter().for_each(Cgroup::kill);
+        signal_every_generation(Signal::SIGKILL, || self.members());
+    }
+
+    /// One that is still there, and what it waits for.
+    pub fn survivor(&self) -> Option<String> {
+        self.members().into_iter().find_map(|pid| {
+            let process = Process::new(pid).ok()?;
+            let place = process.wchan().ok().filter(|place| place != "0");
+            let place = place
+                .map(|place| format!(", and waits in the kernel's {place}"))
+                .unwrap_or_default();
+            Some(format!("process {pid} ({}) will not die{place}", process.stat().ok()?.comm))
+        })
+    }
+
+    pub fn resident_bytes(pid: i32) -> Option<u64> {
+        Some(Process::new(pid).ok()?.stat().ok()?.rss * procfs::page_size())
+    }
+
+    /// As of now.
+    pub fn usage_of_descendants() -> Usage {
+        let stats: Vec<_> =
+            own_descendants().filter_map(|pid| Process::new(pid).ok()?.stat().ok()).collect();
+        let ticks = stats
+            .iter()
+            .map(|stat| stat.utime + stat.stime + (stat.cutime + stat.cstime).unsigned_abs());
+        Usage {
+            cpu_time: Duration::from_millis(ticks.sum::<u64>() * 1000 / procfs::ticks_per_second()),
+            peak_bytes: stats.iter().map(|stat| stat.rss * procfs::page_size()).sum(),
+        }
+    }
 }
 
 /// A stopped process acts on SIGTERM only once it runs.
@@ -36,19 +102,15 @@ pub(crate) fn terminate_descendants() {
     }
 }
 
-pub(crate) fn freeze_descendants() {
-    signal_every_generation(Signal::SIGSTOP);
-}
-
 pub(crate) fn kill_descendants() {
-    signal_every_generation(Signal::SIGKILL);
+    signal_every_generation(Signal::SIGKILL, || own_descendants().collect());
 }
 
 /// Goes round again for the children that were born during the last round.
-fn signal_every_generation(signal: Signal) {
+fn signal_every_generation(signal: Signal, list: impl Fn() -> Vec<i32>) {
     let mut signaled = BTreeSet::new();
     loop {
-        let new: Vec<i32> = own_descendants().filter(|pid| signaled.insert(*pid)).collect();
+        let new: Vec<i32> = list().into_iter().filter(|pid| signaled.insert(*pid)).collect();
         if new.is_empty() {
             return;
         }
@@ -92,7 +154,9 @@ pub(crate) fn pauses() -> impl Iterator<Item = Duration> {
 }
 
 /// Returns once the processes of a keeper that died are gone.
-pub(crate) fn kill_orphans(origin: &Origin) {
+pub(crate) fn kill_orphans(origin: &Origin, cgroup: Option<&Cgroup>) {
+    // It may have died in the middle of a freeze.
+    cgroup.map(Cgroup::thaw);
     let leader = Process::new(origin.session).and_then(|process| process.stat());
     let is_reused = leader.is_ok_and(|stat| stat.starttime != origin.born);
     let mark = mark(origin);
@@ -103,7 +167,8 @@ pub(crate) fn kill_orphans(origin: &Origin) {
                 || environment().get(OsStr::new(MARK)).is_some_and(|value| *value == *mark))
     };
     for pause in pauses() {
-        let orphans = descendants(is_orphan);
+        let orphans =
+            [descendants(is_orphan), cgroup.map(Cgroup::processes).unwrap_or_default()].concat();
         if orphans.is_empty() {
             return;
         }

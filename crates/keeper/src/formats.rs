@@ -1,6 +1,7 @@
 //! All that this crate stores or sends, pinned to `formats.golden`.
 
 use rota_format::golden::Golden;
+use rota_model::Usage;
 use rota_model::attach::Packet;
 
 use crate::journal::{self, Note};
@@ -14,6 +15,7 @@ fn no_format_changes_unnoticed() {
         .with::<Call>("Call")
         .with::<Directive>("Directive")
         .with::<News>("News")
+        .with::<Usage>("Usage")
         .with::<Packet>("Packet")
         .with::<ReadReply>("ReadReply")
         .check();

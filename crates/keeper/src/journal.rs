@@ -9,8 +9,10 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use rota_format::decode;
 use rota_format::file::{self, AtPath, Blocks, FileError, Format};
-use rota_model::{BootId, Exit, JobState, Progress, TaskResult, TaskSet};
+use rota_model::{BootId, Exit, JobState, Progress, TaskResult, TaskSet, Usage};
 use serde::{Deserialize, Serialize};
+
+use crate::cell::Cell;
 
 pub(crate) const FORMAT: Format = Format { magic: *b"rotajrnl", version: 1 };
 
@@ -56,12 +58,19 @@ pub(crate) enum Note {
     Spawned,
     /// The running task did not start after all, through a fault of this box.
     Refused(String),
+    /// The same, for a fault that is likely to pass.
+    Stalled(String),
+    Housed(Cell),
+    /// The kernel has killed a process of the running task for memory.
+    Starved,
+    Used(Usage),
 }
 
 /// What the notes add up to.
 #[derive(Debug, Default)]
 pub(crate) struct Record {
     pub origin: Option<Origin>,
+    pub cell: Option<Cell>,
     pub broken: Option<String>,
     /// More may have happened than the notes say.
     pub is_damaged: bool,
@@ -77,7 +86,8 @@ pub(crate) struct Task {
     pub started_at: Duration,
     pub stopping: Option<(JobState, Duration)>,
     pub exited: Option<(Exit, Duration)>,
-    is_spawned: bool,
+    pub is_spawned: bool,
+    is_starved: bool,
 }
 
 impl Task {
@@ -89,6 +99,9 @@ impl Task {
     fn add_to(&self, progress: &mut Progress) {
         let Some((exit, at)) = self.exited else { return };
         let result = match self.stopping {
+            None if self.is_starved => {
+                TaskResult { state: JobState::OutOfMemory, exit: Some(exit) }
+            }
             None if progress.evicted && is_like_shutdown(exit) => return,
             None => TaskResult::of(exit),
             Some((state, _)) if state.is_final() => TaskResult { state, exit: Some(exit) },
@@ -133,6 +146,7 @@ impl Record {
                     stopping: None,
                     exited: None,
                     is_spawned: false,
+                    is_starved: false,
                 };
                 self.latest.replace(next).inspect(|last| last.add_to(&mut self.earlier));
                 self.earlier.started.insert(task);
@@ -143,12 +157,26 @@ impl Record {
             }
             (Note::Exited { exit, at }, Some(running)) => running.exited = Some((exit, at)),
             (Note::Spawned, Some(running)) => running.is_spawned = true,
+            (Note::Starved, Some(running)) => running.is_starved = true,
+            (Note::Stalled(error), Some(_)) => {
+                self.earlier.is_refusal_passing = true;
+                self.add(Note::Refused(error));
+            }
             (Note::Refused(error), Some(running)) => {
                 self.earlier.started.take(&TaskSet::one(running.number));
                 (self.latest, self.earlier.refusal) = (None, Some(error));
             }
-            (Note::Stopping { .. } | Note::Exited { .. } | Note::Spawned | Note::Refused(_), _) => {
-            }
+            (
+                Note::Stopping { .. }
+                | Note::Exited { .. }
+                | Note::Spawned
+                | Note::Starved
+                | Note::Refused(_)
+                | Note::Stalled(_),
+                _,
+            ) => {}
+            (Note::Housed(cell), _) => self.cell = Some(cell),
+            (Note::Used(usage), _) => self.earlier.usage = usage,
             (Note::CannotStart(error), _) => drop(self.earlier.error.get_or_insert(error)),
             (Note::Evicted, _) => self.earlier.evicted = true,
             (Note::Broken(error), _) => self.broken = Some(error),
@@ -260,6 +288,12 @@ mod tests {
         let in_time = stopping(1, JobState::Timeout);
         let notes = [started(0), exited(0), started(1), late, in_time, exited(0)];
         assert_eq!(results(notes), [(0, JobState::Completed), (1, JobState::Timeout)]);
+    }
+
+    #[test]
+    fn a_task_that_lost_a_process_for_memory_has_not_completed_however_it_exits() {
+        let notes = [started(0), Note::Starved, exited(0), started(1), exited(0)];
+        assert_eq!(results(notes), [(0, JobState::OutOfMemory), (1, JobState::Completed)]);
     }
 
     #[test]

@@ -7,25 +7,28 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use nix::sys::prctl;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
 use procfs::process::Process;
 use rota_format::file::AtPath;
 use rota_format::frame;
-use rota_model::{Exit, Io, JobState, TaskSet};
+use rota_model::{Exit, Io, JobState, Progress, TaskSet, Usage};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::cell::Cell;
 use crate::clock::Alarm;
 use crate::control::Control;
+use crate::family::Family;
 use crate::journal::{Journal, Note, Origin, Task};
+use crate::meter::Meter;
 use crate::runner::{self, RANGE_TIME, Tug};
 use crate::streams::{Parting, Streams};
-use crate::zygote::fork;
-use crate::{Assignment, Directive, News, family, uptime, work};
+use crate::zygote::{Forked, fork, fork_into};
+use crate::{Account, Assignment, Directive, News, docker, family, uptime, work};
 
 /// How often the journal is read while tasks are starting.
 const TICK: Duration = Duration::from_millis(100);
@@ -33,11 +36,19 @@ const TICK: Duration = Duration::from_millis(100);
 const FLUSH_DELAY: Duration = Duration::from_millis(50);
 /// How long a keeper may take to notice that its files have been deleted.
 pub const ORPHAN_CHECK: Duration = Duration::from_secs(2);
+/// How long a task's paths may take to answer, as when a disk spins up or a share is mounted.
+const LAUNCH_TIME: Duration = Duration::from_secs(15);
+/// How long after SIGKILL a process is said not to die.
+const DYING_TIME: Duration = Duration::from_secs(3);
 const SHUTDOWN_DELAY: Duration = Duration::from_millis(250);
 const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(5);
 
 struct Keeper<'a> {
     assignment: &'a Assignment,
+    cell: &'a Cell,
+    runner: Pid,
+    family: Family,
+    meter: Meter,
     journal: Journal,
     leash: tokio::net::UnixStream,
     control: Control,
@@ -45,6 +56,9 @@ struct Keeper<'a> {
     began: Duration,
     lease_until: Option<Duration>,
     time_limit: Option<Duration>,
+    paused_until: Duration,
+    killed_at: Option<Duration>,
+    has_named_survivor: bool,
     frozen_since: Option<Duration>,
     /// Not counted against the time limit.
     frozen_for: Duration,
@@ -52,8 +66,8 @@ struct Keeper<'a> {
     evicted: bool,
 }
 
-/// Writes the grant's files.
-pub(crate) fn prepare(assignment: &Assignment) -> io::Result<(Origin, Journal)> {
+/// Writes the grant's files, and makes its cell.
+pub(crate) fn prepare(assignment: &Assignment) -> io::Result<(Origin, Journal, Cell)> {
     prctl::set_child_subreaper(true)?;
     let me = Process::myself().and_then(|me| me.stat()).map_err(io::Error::other)?;
     let uid = assignment.account.as_ref().map_or(Uid::current().as_raw(), |account| account.uid);
@@ -61,12 +75,14 @@ pub(crate) fn prepare(assignment: &Assignment) -> io::Result<(Origin, Journal)> 
     let path = work::path(&assignment.node_dir, assignment.grant, work::JOURNAL);
     let journal = Journal::create(path, origin)?;
     save_script(assignment, uid)?;
-    Ok((origin, journal))
+    let cell = Cell::make(assignment)?;
+    journal.append(&[Note::Housed(cell.clone())])?;
+    Ok((origin, journal, cell))
 }
 
 pub(crate) fn keep(
     assignment: &Assignment,
-    (origin, journal): (Origin, Journal),
+    (origin, journal, cell): (Origin, Journal, Cell),
     daemon: UnixStream,
     listener: UnixListener,
 ) -> io::Result<()> {
@@ -74,10 +90,15 @@ pub(crate) fn keep(
     let (streams, pipes) = attached.transpose()?.unzip();
     let (leash, collar) = UnixStream::pair()?;
 
-    let Some(runner) = fork()? else {
-        drop((daemon, listener, leash, streams));
-        let ran = runner::run(assignment, &origin, &journal, collar, pipes);
-        return ran.or_else(|error| journal.append(&[Note::Broken(error.to_string())]));
+    let runner = match fork_into(cell.inner_cgroup()?.as_ref())? {
+        Forked::Parent(runner) => runner,
+        Forked::Child(entered) => {
+            drop((daemon, listener, leash, streams));
+            let ran = entered
+                .and_then(|()| runner::run(assignment, (&origin, &cell), &journal, collar, pipes));
+            let _ = ran.or_else(|error| journal.append(&[Note::Broken(error.to_string())]));
+            std::process::exit(0);
+        }
     };
     drop((collar, pipes));
     daemon.set_nonblocking(true)?;
@@ -91,6 +112,10 @@ pub(crate) fn keep(
         let service = streams.map(|streams| streams.serve(clients, patience.subscribe()));
         let mut keeper = Keeper {
             assignment,
+            cell: &cell,
+            runner,
+            family: Family { cgroup: cell.cgroup.clone() },
+            meter: Meter::new(uptime()),
             journal,
             leash: leash.try_into()?,
             control,
@@ -98,6 +123,9 @@ pub(crate) fn keep(
             began: uptime(),
             lease_until: assignment.lease_until,
             time_limit: assignment.time_limit,
+            paused_until: assignment.paused_until,
+            killed_at: None,
+            has_named_survivor: false,
             frozen_since: None,
             frozen_for: Duration::ZERO,
             cancelled: TaskSet::default(),
@@ -105,8 +133,10 @@ pub(crate) fn keep(
         };
         let mut shutdown = unix::signal(SignalKind::terminate())?;
         keeper.watch(service, &mut client, &mut shutdown).await?;
-        keeper.clear_up(runner, &mut shutdown).await?;
+        keeper.stop_containers(&origin)?;
+        keeper.clear_up(&mut shutdown).await?;
         keeper.hand_in().await?;
+        cell.cgroup.iter().for_each(|cgroup| cgroup.remove());
         if !keeper.evicted {
             tokio::select! {
                 _ = client.join_next() => {}
@@ -165,9 +195,26 @@ impl Keeper<'_> {
                 self.tug(&Tug::Close);
             }
             Directive::Extend(limit) => self.time_limit = limit,
-            Directive::Kill => family::kill_descendants(),
+            Directive::Pause(until) => self.paused_until = until,
+            Directive::Kill => self.kill(),
             Directive::Release => {}
             Directive::Evict => self.evict()?,
+        }
+        Ok(())
+    }
+
+    fn kill(&mut self) {
+        self.killed_at.get_or_insert_with(uptime);
+        self.family.kill();
+    }
+
+    /// Until it is gone a process holds the grant's resources, and people should know why.
+    fn name_survivor(&mut self, now: Duration) -> io::Result<()> {
+        if !self.has_named_survivor && self.killed_at.is_some_and(|at| now >= at + DYING_TIME) {
+            let progress =
+                Progress { stuck: self.family.survivor(), ..self.journal.catch_up()?.progress() };
+            self.control.news.send_replace(Some(News::Progress(progress)));
+            self.has_named_survivor = true;
         }
         Ok(())
     }
@@ -190,20 +237,14 @@ impl Keeper<'_> {
     fn review(&mut self, now: Duration) -> io::Result<Option<Duration>> {
         if self.journal.is_deleted() {
             // No daemon can find this keeper now, so none could stop its job or report it.
-            family::kill_descendants();
+            self.kill();
         }
-        if self.lease_until.is_some_and(|until| now >= until) {
-            if self.evicted {
-                family::kill_descendants();
-            } else if self.frozen_since.is_none() {
-                self.frozen_since = Some(now);
-                family::freeze_descendants();
-            }
-            return Ok(None);
+        self.name_survivor(now)?;
+        if self.hold_still(now)? {
+            return Ok(Some(self.paused_until).filter(|until| now < *until));
         }
-        if let Some(since) = self.frozen_since.take() {
-            self.frozen_for += now - since;
-            family::signal_descendants(Signal::SIGCONT);
+        if now >= self.meter.due_at {
+            self.control.usage.send_replace(self.meter.sample(&self.family, self.assignment, now));
         }
         let record = self.journal.catch_up()?;
         let (latest, closed) = (record.latest, record.is_closed());
@@ -216,7 +257,60 @@ impl Keeper<'_> {
             }
         }
         let deadline = latest.map(|task| self.enforce(task, now)).transpose()?.flatten();
-        Ok([self.lease_until, deadline, in_range.then_some(now + TICK)].into_iter().flatten().min())
+        Ok([self.lease_until, deadline, Some(self.meter.due_at), in_range.then_some(now + TICK)]
+            .into_iter()
+            .flatten()
+            .min())
+    }
+
+    /// Freezes the tasks while their lease is over or the box is paused, and otherwise thaws them.
+    /// Returns whether they are frozen.
+    fn hold_still(&mut self, now: Duration) -> io::Result<bool> {
+        let latest = self.journal.catch_up()?.latest;
+        let cancelled =
+            latest.map(|task| task.number).filter(|task| self.cancelled.contains(*task));
+        let is_lapsed = self.lease_until.is_some_and(|until| now >= until);
+        let is_ending = self.evicted || cancelled.is_some();
+        if is_lapsed && is_ending {
+            // They may be running elsewhere by now, so they get no time to tidy up.
+            if let Some(task) = cancelled {
+                self.journal.insist(Note::Stopping {
+                    task,
+                    state: JobState::Cancelled,
+                    at: now,
+                })?;
+            }
+            self.kill();
+        } else if is_lapsed || (now < self.paused_until && !is_ending) {
+            if self.frozen_since.is_none() {
+                self.frozen_since = Some(now);
+                self.family.freeze();
+            }
+        } else {
+            if let Some(since) = self.frozen_since.take() {
+                self.frozen_for += now - since;
+                self.family.thaw();
+            }
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Hands back a task whose runner hangs on one of its paths.
+    fn give_up_launch(&mut self, task: Task) -> io::Result<()> {
+        // With SIGKILL on its way, the runner can start nothing more.
+        let _ = kill(self.runner, Signal::SIGKILL);
+        let is_untouched = self.family.has_none_but(self.runner);
+        self.kill();
+        let is_same = |latest: Task| latest.number == task.number && !latest.is_spawned;
+        if is_untouched && self.journal.catch_up()?.latest.is_some_and(is_same) {
+            let (folder, node) = (self.assignment.spec.workdir.display(), &self.assignment.node);
+            let text = format!(
+                "{folder}, or the output file, does not answer on {node}; a mount may hang"
+            );
+            self.journal.insist(Note::Stalled(text))?;
+        }
+        Ok(())
     }
 
     /// Returns the task's next deadline.
@@ -226,8 +320,16 @@ impl Keeper<'_> {
             if now < since + *kill_grace {
                 return Ok(Some(since + *kill_grace));
             }
-            family::kill_descendants();
+            self.kill();
             return Ok(None);
+        }
+        let is_late = now >= task.started_at + LAUNCH_TIME + self.frozen_for;
+        if is_late
+            && !task.is_spawned
+            && task.exited.is_none()
+            && self.family.has_none_but(self.runner)
+        {
+            return self.give_up_launch(task).map(|()| None);
         }
         let limit = self.time_limit.map(|limit| task.started_at + limit + self.frozen_for);
         let state = match limit {
@@ -242,17 +344,43 @@ impl Keeper<'_> {
         Ok(Some(now + *kill_grace))
     }
 
+    /// In a process that has become the user, who named the daemon.
+    fn stop_containers(&self, origin: &Origin) -> io::Result<()> {
+        let Some(daemon) = self.cell.docker.as_ref().filter(|_| docker::was_used(self.cell)) else {
+            return Ok(());
+        };
+        let Some(child) = fork()? else {
+            let assumed = self.assignment.account.iter().try_for_each(Account::assume);
+            let _ = assumed.and_then(|()| docker::stop_containers(daemon, &family::mark(origin)));
+            std::process::exit(0);
+        };
+        family::collect(child).map(drop)
+    }
+
     /// Returns when no process is left, however long that takes: until then they hold resources.
-    async fn clear_up(&mut self, runner: Pid, shutdown: &mut unix::Signal) -> io::Result<()> {
-        if let Some(signal) = family::collect(runner)? {
+    async fn clear_up(&mut self, shutdown: &mut unix::Signal) -> io::Result<()> {
+        let kills = || {
+            self.cell
+                .cgroup
+                .as_ref()
+                .and_then(|cgroup| cgroup.kill_count())
+                .map_or(0, |count| count.read())
+        };
+        if let Some(signal) = family::collect(self.runner)? {
+            if self.killed_at.is_none() && kills() > 0 {
+                self.journal.insist(Note::Starved)?;
+            }
             let exit = Exit::Signal(signal as u8);
             self.journal.insist(Note::Exited { exit, at: uptime() })?;
         }
         for pause in family::pauses() {
-            if !family::reap(|_, _| {})? {
+            if self.family.is_gone()? {
                 break;
             }
-            family::kill_descendants();
+            self.kill();
+            self.name_survivor(uptime())?;
+            // Nothing that the daemon says matters now, but it must not block the news.
+            while self.control.directives.try_recv().is_ok() {}
             sleep(pause).await;
         }
         let latest = self.journal.catch_up()?.latest;
@@ -262,7 +390,23 @@ impl Keeper<'_> {
         {
             self.evict()?;
         }
+        self.cell.remove_files();
+        let usage = self.usage()?;
+        self.journal.insist(Note::Used(usage))?;
         self.journal.insist(Note::Done)
+    }
+
+    /// A process that was killed for memory was at its peak between two samples.
+    fn usage(&mut self) -> io::Result<Usage> {
+        let results = self.journal.catch_up()?.progress().results;
+        let is_starved = results.keys().any(|result| result.state == JobState::OutOfMemory);
+        let peak_bytes = self
+            .cell
+            .cgroup
+            .as_ref()
+            .filter(|_| is_starved)
+            .map_or(0, |cgroup| cgroup.peak_bytes());
+        Ok(self.meter.total().or_more(Usage { peak_bytes, ..Usage::default() }))
     }
 
     /// Returns once the results are in the ledger or on the disk.

@@ -16,11 +16,10 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, Pid, access};
 use rota_model::{Io, OutputPattern, TaskNames, interpreter};
 
-use crate::journal::Origin;
-use crate::{Assignment, family, work};
+use crate::environment::{FileSize, adopt_ulimits, c_string, task_variables};
+use crate::{Assignment, work};
 
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
-const TASK_ID: &str = "ROTA_TASK_ID";
 
 /// The ends of an attached job's standard input, output and error that the job holds.
 pub(crate) type Pipes = [OwnedFd; 3];
@@ -29,8 +28,10 @@ pub(crate) struct Launcher<'a> {
     assignment: &'a Assignment,
     pipes: Option<Pipes>,
     arguments: Vec<CString>,
-    /// The last entry is the task's index.
+    /// After the first `shared`, those of the current task.
     environment: Vec<CString>,
+    shared: usize,
+    file_size: FileSize,
     attributes: PosixSpawnAttr,
     /// Where the search along `PATH` ended.
     program: Option<PathBuf>,
@@ -72,7 +73,7 @@ impl LaunchError {
 impl<'a> Launcher<'a> {
     pub fn new(
         assignment: &'a Assignment,
-        origin: &Origin,
+        environment: Vec<CString>,
         pipes: Option<Pipes>,
     ) -> io::Result<Self> {
         umask(Mode::from_bits_truncate(assignment.spec.umask));
@@ -84,8 +85,18 @@ impl<'a> Launcher<'a> {
                 | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK,
         )?;
         attributes.set_sigdefault(&SigSet::all())?;
-        let (arguments, environment) = (arguments(assignment), environment(assignment, origin));
-        Ok(Self { assignment, pipes, arguments, environment, attributes, program: None })
+        let (arguments, shared) = (arguments(assignment), environment.len());
+        let file_size = adopt_ulimits(&assignment.environment)?;
+        Ok(Self {
+            assignment,
+            pipes,
+            arguments,
+            environment,
+            shared,
+            file_size,
+            attributes,
+            program: None,
+        })
     }
 
     pub fn start(&mut self, task: u32) -> Result<Pid, LaunchError> {
@@ -96,8 +107,8 @@ impl<'a> Launcher<'a> {
             let path = work::path(node_dir, *grant, work::SCRIPT);
             File::open(&path).map_err(LaunchError::of_box("read", &path))?;
         }
-        self.environment.pop();
-        self.environment.push(variable(TASK_ID, spec.index_of(task).to_string()));
+        self.environment.truncate(self.shared);
+        self.environment.extend(task_variables(self.assignment, task));
 
         let Io::Files { output, error } = &spec.io else {
             let pipes =
@@ -117,7 +128,8 @@ impl<'a> Launcher<'a> {
         let Assignment { job, spec, user, node, attempt, .. } = self.assignment;
         let path = pattern.expand(&TaskNames::of(*job, spec, task, user, node));
         // What an earlier attempt wrote, or another task writes, must stay.
-        let is_fresh = *attempt == 1 && (spec.array.is_none() || pattern.is_per_task());
+        let is_fresh =
+            *attempt == 1 && !spec.appends && (spec.array.is_none() || pattern.is_per_task());
         let mut options = OpenOptions::new();
         options.write(true).create(true).truncate(is_fresh).custom_flags(O_APPEND);
         let opened = options.open(&path).or_else(|error| match (error.kind(), path.parent()) {
@@ -139,7 +151,9 @@ impl<'a> Launcher<'a> {
         let spawn = |path: &Path, arguments: &[&CStr]| {
             let mut actions = PosixSpawnFileActions::init()?;
             redirections.iter().try_for_each(|&(from, to)| actions.add_dup2(from, to))?;
-            posix_spawn(path, &actions, &self.attributes, arguments, &self.environment)
+            self.file_size.around(|| {
+                posix_spawn(path, &actions, &self.attributes, arguments, &self.environment)
+            })
         };
         let mut arguments: Vec<&CStr> = self.arguments.iter().map(CString::as_c_str).collect();
         let mut spawned = spawn(&program, &arguments);
@@ -198,40 +212,4 @@ fn arguments(assignment: &Assignment) -> Vec<CString> {
         words.splice(..1, interpreter.into_iter().chain([script_path.as_os_str()]));
     }
     words.into_iter().map(|word| c_string(word.as_bytes())).collect()
-}
-
-fn environment(assignment: &Assignment, origin: &Origin) -> Vec<CString> {
-    let mut ours = vec![
-        variable("ROTA_JOB_ID", assignment.job.to_string()),
-        variable("ROTA_JOB_NAME", &assignment.spec.name),
-        variable("ROTA_CPUS", assignment.cpus.to_string()),
-        variable("ROTA_ATTEMPT", assignment.attempt.to_string()),
-        variable("ROTA_NODE", &assignment.node),
-        variable("ROTA_NODES", assignment.nodes.join(",")),
-        variable("ROTA_DIR", &assignment.node_dir),
-        variable(family::MARK, family::mark(origin)),
-        variable(TASK_ID, ""),
-    ];
-    if let Some(cards) = &assignment.cards {
-        let cards: Vec<_> = cards.iter().map(u32::to_string).collect();
-        ours.insert(0, variable("CUDA_VISIBLE_DEVICES", cards.join(",")));
-    }
-    fn name(entry: &[u8]) -> Option<&[u8]> {
-        entry.split(|&byte| byte == b'=').next()
-    }
-    let is_ours = |entry: &[u8]| ours.iter().any(|our| name(our.as_bytes()) == name(entry));
-    let theirs = assignment.environment.split(|&byte| byte == 0);
-    let mut entries: Vec<_> =
-        theirs.filter(|e| !e.is_empty() && !is_ours(e)).map(c_string).collect();
-    entries.extend(ours);
-    entries
-}
-
-fn variable(name: &str, value: impl AsRef<OsStr>) -> CString {
-    c_string(&[name.as_bytes(), b"=", value.as_ref().as_bytes()].concat())
-}
-
-/// The ledger has refused NUL bytes in all but a `#!` line, where an empty word fails to run.
-fn c_string(bytes: &[u8]) -> CString {
-    CString::new(bytes).unwrap_or_default()
 }

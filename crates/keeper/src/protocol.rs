@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::LogPosition;
-use rota_model::{Blob, BootId, GrantId, JobId, JobSpec, Progress, TaskSet};
+use rota_model::{
+    Blob, BootId, Environment, GrantId, JobId, JobSpec, Progress, Resources, TaskSet,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::Account;
+use crate::{Account, Cgroup};
 
 /// The first message to a new process. Without an account it stays the daemon's user.
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,22 +30,37 @@ pub struct Assignment {
     pub tasks: TaskSet,
     pub attempt: u32,
     pub script: Option<Blob>,
-    pub environment: Blob,
+    pub environment: Environment,
     pub user: String,
     pub account: Option<Account>,
     pub node: String,
     /// All the job's boxes, this one first.
     pub nodes: Vec<String>,
-    pub cpus: u32,
+    pub charge: Resources,
+    /// What all jobs together may use.
+    pub box_memory_bytes: u64,
+    pub site: Site,
     /// None on a box whose GPUs rota does not hand out.
-    pub cards: Option<Vec<u32>>,
+    pub cards: Option<Vec<String>>,
+    /// The device files of the other cards.
+    pub hidden_devices: Vec<PathBuf>,
     pub time_limit: Option<Duration>,
     pub node_dir: PathBuf,
     pub boot: BootId,
     pub kill_grace: Duration,
     /// How long an attached job goes on without its client.
     pub patience: Duration,
+    pub paused_until: Duration,
     pub lease_until: Option<Duration>,
+}
+
+/// What a box has for holding its jobs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    pub tree: Option<Cgroup>,
+    /// Where the jobs' temporary folders go.
+    pub scratch: PathBuf,
+    pub has_namespaces: bool,
 }
 
 /// The first message on a connection to a keeper's socket.
@@ -52,6 +69,8 @@ pub enum Call {
     Control,
     /// Then `Packet`s go both ways.
     Attach,
+    /// Answered by the `Usage` so far.
+    Usage,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -66,6 +85,8 @@ pub enum Directive {
     Evict,
     /// A new time limit.
     Extend(Option<Duration>),
+    /// The tasks are frozen until this `uptime`.
+    Pause(Duration),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

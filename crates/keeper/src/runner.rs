@@ -17,10 +17,14 @@ use rota_format::read_frame;
 use rota_model::{Exit, Io};
 use serde::{Deserialize, Serialize};
 
+use crate::cell::Cell;
+use crate::cgroup::KillCount;
+use crate::environment::{variable, variables};
 use crate::journal::{Journal, Note, Origin, is_like_shutdown};
 use crate::launch::{Launcher, Pipes};
+use crate::meter::{badness, set_badness};
 use crate::tripwire::Tripwire;
-use crate::{Assignment, family, uptime};
+use crate::{Assignment, Cgroup, docker, family, uptime};
 
 /// No task starts later than this after the first.
 pub(crate) const RANGE_TIME: Duration = Duration::from_secs(1);
@@ -41,6 +45,9 @@ struct Runner<'a> {
     leash: UnixStream,
     child_signals: SignalFd,
     tripwire: Tripwire,
+    kill_count: Option<KillCount>,
+    /// What that was when last read.
+    kills: u64,
     closes_at: Duration,
     closed: bool,
     task: u32,
@@ -51,7 +58,7 @@ struct Runner<'a> {
 
 pub(crate) fn run(
     assignment: &Assignment,
-    origin: &Origin,
+    (origin, cell): (&Origin, &Cell),
     journal: &Journal,
     leash: UnixStream,
     pipes: Option<Pipes>,
@@ -59,6 +66,8 @@ pub(crate) fn run(
     prctl::set_name(c"rota-runner")?;
     prctl::set_child_subreaper(true)?;
     SigSet::all().thread_block()?;
+    set_badness("self", badness(assignment));
+    let kill_count = cell.cgroup.as_ref().and_then(Cgroup::kill_count);
     if let Some(account) = &assignment.account {
         account.assume()?;
     }
@@ -68,13 +77,20 @@ pub(crate) fn run(
         leash,
         child_signals: SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?,
         tripwire: Tripwire::new()?,
+        kills: kill_count.as_ref().map_or(0, KillCount::read),
+        kill_count,
         closes_at: uptime() + RANGE_TIME,
         closed: false,
         task: 0,
         child: None,
         stopping: false,
     };
-    let mut launcher = Launcher::new(assignment, origin, pipes)?;
+    let relay = cell
+        .docker
+        .as_ref()
+        .map(|daemon| docker::relay(daemon, assignment, cell, family::mark(origin)));
+    let more = relay.transpose()?.map(|host| variable("DOCKER_HOST", host));
+    let mut launcher = Launcher::new(assignment, variables(assignment, origin, cell, more), pipes)?;
     let outcome = runner.run_range(assignment, &mut launcher);
     if outcome.is_err() {
         // The keeper may be dead, and then nobody else holds these processes to their lease.
@@ -143,7 +159,16 @@ impl Runner<'_> {
                 self.close()?;
             }
         }
+        if has_children {
+            self.has_lost_a_process();
+        }
         Ok(())
+    }
+
+    /// Since this was last asked.
+    fn has_lost_a_process(&mut self) -> bool {
+        let kills = self.kill_count.as_ref().map_or(0, KillCount::read);
+        std::mem::replace(&mut self.kills, kills) < kills
     }
 
     /// False if some are left after `limit`. A task that is being stopped has its whole grace.
@@ -166,7 +191,8 @@ impl Runner<'_> {
             }
         })?;
         if let Some(exit) = main_exit {
-            self.journal.append(&[Note::Exited { exit, at: uptime() }])?;
+            let notes = [Note::Starved, Note::Exited { exit, at: uptime() }];
+            self.journal.append(&notes[usize::from(!self.has_lost_a_process())..])?;
             if is_like_shutdown(exit) {
                 self.close()?;
             }

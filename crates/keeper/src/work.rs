@@ -14,8 +14,9 @@ use rota_model::{BootId, GrantId, Progress};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
+use crate::cell::Cell;
 use crate::journal::Journal;
-use crate::{Call, Directive, News, family};
+use crate::{Call, Cgroup, Directive, News, family};
 
 pub(crate) const JOURNAL: &str = "journal";
 pub(crate) const SCRIPT: &str = "script";
@@ -71,10 +72,13 @@ impl Work {
     pub fn inquest(&self, grant: GrantId, boot: BootId) -> Result<(Progress, bool), FileError> {
         let record = Journal::read(&path(&self.node_dir, grant, JOURNAL))?.unwrap_or_default();
         let progress = record.progress();
+        let cgroup = record.cell.as_ref().and_then(|cell| cell.cgroup.as_ref());
         if let Some(origin) = record.origin.filter(|origin| origin.boot == boot && !progress.ended)
         {
-            family::kill_orphans(&origin);
+            family::kill_orphans(&origin, cgroup);
         }
+        record.cell.iter().for_each(Cell::remove_files);
+        cgroup.into_iter().for_each(Cgroup::remove);
         Ok((progress, !record.is_damaged))
     }
 

@@ -3,23 +3,24 @@
 //! Forking the daemon itself would be slow, unsound with its threads, and would hand its keys to
 //! processes that become users. Executing the binary anew costs more than a short job does.
 
+use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
-use nix::unistd::{ForkResult, Pid, close, dup2_stdin, setsid};
+use nix::unistd::{ForkResult, Pid, close, dup2_stdin, getpid, getppid, setsid};
 use rota_format::{frame, read_frame};
 use rustix::cmsg_space;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
-use crate::{News, Order, keeper, reader};
+use crate::{Cgroup, News, Order, keeper, reader};
 
 /// A program that uses `Zygote` must call `run_zygote` when this is its first argument.
 pub const ZYGOTE_ARGUMENT: &str = "keeper";
@@ -28,16 +29,15 @@ pub const ZYGOTE_ARGUMENT: &str = "keeper";
 pub struct Zygote {
     process: Option<(Child, UnixStream)>,
     open_files: Rlimit,
-}
-
-impl Default for Zygote {
-    /// Jobs get the limit on open files that holds now, whatever the daemon then raises its own to.
-    fn default() -> Self {
-        Self { process: None, open_files: getrlimit(Resource::Nofile) }
-    }
+    tree: Option<Cgroup>,
 }
 
 impl Zygote {
+    /// Jobs get the limit on open files that holds now, whatever the daemon then raises its own to.
+    pub fn new(tree: Option<Cgroup>) -> Self {
+        Self { process: None, open_files: getrlimit(Resource::Nofile), tree }
+    }
+
     /// Returns a link to a new process, which waits for its `Order`. A keeper needs its `marker`.
     pub fn fork(&mut self, marker: Option<UnixListener>) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
@@ -52,6 +52,7 @@ impl Zygote {
         }
         self.process = None;
         let (_, socket) = self.process.insert(spawn(self.open_files)?);
+        socket.write_all(&frame(&self.tree))?;
         send_files(socket, &files).map(|()| ours)
     }
 }
@@ -95,12 +96,21 @@ pub fn run_zygote() -> io::Result<()> {
     close_inherited_files()?;
     SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT]).thread_set_mask()?;
     collect_children_unseen(true)?;
+    // Not through `Stdin`, whose buffer would swallow what follows.
+    let tree: Option<Cgroup> =
+        read_frame(&mut File::from(io::stdin().as_fd().try_clone_to_owned()?))?;
+    tree.iter().for_each(Cgroup::shelter);
+    let zygote = getpid();
     while let Some(files) = receive_files()? {
         // If the fork fails, the daemon sees its link close.
         if let Ok(None) = fork() {
-            return take_order(files);
+            let done = take_order(files);
+            // Without a daemon, the last to end clears up.
+            tree.iter().filter(|_| getppid() != zygote).for_each(Cgroup::remove_if_empty);
+            return done;
         }
     }
+    tree.iter().for_each(Cgroup::remove_if_empty);
     Ok(())
 }
 
@@ -108,7 +118,7 @@ fn take_order(files: Vec<OwnedFd>) -> io::Result<()> {
     setsid()?;
     prctl::set_name(c"rota-keeper")?;
     collect_children_unseen(false)?;
-    dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    dup2_stdin(File::open("/dev/null")?)?;
     let mut files = files.into_iter();
     let mut daemon = UnixStream::from(files.next().ok_or(io::ErrorKind::InvalidInput)?);
     match read_frame(&mut daemon)? {
@@ -143,10 +153,41 @@ fn collect_children_unseen(unseen: bool) -> io::Result<()> {
 /// None in the child.
 #[expect(unsafe_code)]
 pub(crate) fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: neither the zygote nor any process below it ever starts a second thread, so the
-    // child inherits no lock that is held.
+    // SAFETY: neither the zygote nor a keeper ever starts a second thread, so the child inherits no
+    // lock that is held.
     match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Ok(Some(child)),
         ForkResult::Child => Ok(None),
     }
+}
+
+/// The same, with the child inside a cgroup.
+#[expect(unsafe_code)]
+pub(crate) fn fork_into(cgroup: Option<&Cgroup>) -> io::Result<Forked> {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    if let Some(door) = cgroup.and_then(Cgroup::door) {
+        // The kernel's `struct clone_args`, which is the same on every architecture.
+        let mut arguments = [0u64; 11];
+        arguments[0] = CLONE_INTO_CGROUP;
+        arguments[4] = Signal::SIGCHLD as u64;
+        arguments[10] = door.as_raw_fd() as u64;
+        // SAFETY: without a stack or CLONE_VM this is a fork, which is sound as above. The kernel
+        // only reads the arguments.
+        match unsafe {
+            nix::libc::syscall(nix::libc::SYS_clone3, &arguments, size_of_val(&arguments))
+        } {
+            // Before Linux 5.7, or under a filter of system calls.
+            ..0 => {}
+            0 => return Ok(Forked::Child(Ok(()))),
+            pid => return Ok(Forked::Parent(Pid::from_raw(pid as i32))),
+        }
+    }
+    let enter = || Ok(cgroup.map_or(Ok(()), Cgroup::enter)?);
+    Ok(fork()?.map_or_else(|| Forked::Child(enter()), Forked::Parent))
+}
+
+pub(crate) enum Forked {
+    Parent(Pid),
+    /// With whether it got in.
+    Child(io::Result<()>),
 }

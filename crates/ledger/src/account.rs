@@ -7,6 +7,8 @@ use std::time::Duration;
 use rota_model::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::Streaks;
+
 const RUNS_KEPT: usize = 32;
 
 /// A fraction of the cluster, in fixed point, so that sums can be undone exactly.
@@ -19,13 +21,25 @@ pub struct Account {
     pub groups: Arc<[String]>,
     /// The widths of the running tasks.
     pub holding: Portion,
+    /// The same, of CPUs and memory alone.
+    pub plain_holding: Portion,
     /// The average of `holding` up to `changed_at`, in which the past fades.
     past: Portion,
     changed_at: Timestamp,
     /// When a task last ended, and its width.
-    pub vacated: (Timestamp, Portion),
+    pub vacated: (Timestamp, Width),
     /// Newest first.
     pub runs: VecDeque<Run>,
+    pub streaks: Streaks,
+}
+
+/// How much of the cluster a task takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Width {
+    /// Of whatever it takes most of.
+    pub dominant: Portion,
+    /// Of CPUs or memory.
+    pub plain: Portion,
 }
 
 /// A task that has ended.
@@ -58,14 +72,16 @@ impl Account {
         Portion((holding + (past - holding) * kept).round() as u64)
     }
 
-    pub(crate) fn take(&mut self, width: Portion, now: Timestamp, half_life: Duration) {
+    pub(crate) fn take(&mut self, width: Width, now: Timestamp, half_life: Duration) {
         (self.past, self.changed_at) = (self.past(now, half_life), now);
-        self.holding.0 = self.holding.0.saturating_add(width.0);
+        self.holding.0 = self.holding.0.saturating_add(width.dominant.0);
+        self.plain_holding.0 = self.plain_holding.0.saturating_add(width.plain.0);
     }
 
-    pub(crate) fn vacate(&mut self, width: Portion, now: Timestamp, half_life: Duration) {
+    pub(crate) fn vacate(&mut self, width: Width, now: Timestamp, half_life: Duration) {
         (self.past, self.changed_at) = (self.past(now, half_life), now);
-        self.holding.0 = self.holding.0.saturating_sub(width.0);
+        self.holding.0 = self.holding.0.saturating_sub(width.dominant.0);
+        self.plain_holding.0 = self.plain_holding.0.saturating_sub(width.plain.0);
         self.vacated = (now, width);
     }
 

@@ -3,8 +3,9 @@ use std::time::Duration;
 
 use rota_model::api::Verb;
 use rota_model::{
-    Blob, BootId, Changes, Digest, GrantId, Host, Io, JobId, JobSpec, Life, Name, NodeId, Policy,
-    Progress, Refusal, RequestId, Reservation, Service, Target, TaskSet, Timestamp, Trust, limits,
+    Blob, BootId, Cards, Changes, Digest, GrantId, Host, Io, JobId, JobSpec, Life, Name, NodeId,
+    Policy, Progress, Refusal, RequestId, Reservation, Service, Target, TaskSet, Timestamp, Trust,
+    limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +71,11 @@ pub enum Command {
     Book {
         job: JobId,
         start: Timestamp,
-        nodes: Vec<NodeId>,
+        sites: Vec<(NodeId, Cards)>,
+    },
+    /// The notices up to this one have been sent.
+    Noticed {
+        through: u64,
     },
     /// The time that was promised has passed, or none was. `absent` is a box of the booking that takes no work.
     Void {
@@ -140,8 +145,9 @@ pub struct Placement {
     pub tasks: TaskSet,
     pub node: NodeId,
     pub boot: BootId,
+    pub cards: Cards,
     /// The rest of a wide job's boxes.
-    pub others: Vec<NodeId>,
+    pub others: Vec<(NodeId, Cards)>,
     /// Whether the tasks are frozen and given up when the node stays out of touch.
     pub leased: bool,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rota_model::units::format_duration;
-use rota_model::{Demand, Host, JobSpec, Measure, Memory, Name, Refusal, Scope};
+use rota_model::{Card, Demand, Host, JobSpec, Measure, Memory, Name, Refusal, Scope, counted};
 
 use crate::{Ledger, Misfit, Shape};
 
@@ -21,14 +21,31 @@ fn ensure_known<'a>(
     Err(Refusal::Unknown { kind: kind.into(), name: name.clone(), known })
 }
 
+/// Like `2 of NVIDIA L4 with 22.5G`.
+fn kinds(cards: &[Card]) -> String {
+    let mut counts = BTreeMap::<_, u32>::new();
+    cards.iter().for_each(|card| *counts.entry(card.to_string()).or_default() += 1);
+    counts
+        .iter()
+        .map(|(kind, count)| format!("{count} of {kind}"))
+        .collect::<Vec<_>>()
+        .join(" and ")
+}
+
 impl Ledger {
     /// For a submit or an edit. A job that is queued already outlives the names that it uses.
     pub(crate) fn check_admissible(&self, spec: &JobSpec, shape: &Shape) -> Result<(), Refusal> {
         let policy = self.policy();
         if let Some(class) = &spec.class {
             ensure_known("class", class, policy.classes.iter().map(|class| &class.name))?;
-            if shape.class != spec.class {
+            if !policy
+                .class(Some(class))
+                .is_some_and(|class| class.matches(spec, &shape.user, &shape.groups))
+            {
                 return Err(Refusal::NotInClass(class.clone()));
+            }
+            if let Some(other) = shape.class.as_ref().filter(|other| *other != class) {
+                return Err(Refusal::BoundToClass(other.clone()));
             }
         }
         for node in spec.demand.among.iter().chain(&spec.demand.excluded) {
@@ -99,6 +116,7 @@ impl Ledger {
 
     fn check_boxes(&self, shape: &Shape) -> Result<(), Refusal> {
         let (demand, mut boxes, mut exceeded) = (&shape.demand, 0, None);
+        let mut lacks_cards = false;
         let mut too_small: Vec<&Host> = Vec::new();
         for (_, member) in self.named_members() {
             match shape.offer(&member.host, self.policy()) {
@@ -106,8 +124,18 @@ impl Ledger {
                 Ok(_) => boxes += 1,
                 Err(Misfit::Over(limit)) => exceeded = Some(limit),
                 Err(Misfit::TooSmall) => too_small.push(&member.host),
+                Err(Misfit::OtherCards) => lacks_cards = true,
                 Err(Misfit::Barred) => {}
             }
+        }
+        if lacks_cards && boxes == 0 && exceeded.is_none() && too_small.is_empty() {
+            let asked = format!("{}{}", counted(demand.gpus, "GPU"), demand.card);
+            let hosts = self
+                .named_members()
+                .map(|(_, member)| &member.host)
+                .filter(|host| !host.cards.is_empty());
+            let present = hosts.map(|host| format!("on {}, {}", host.name, kinds(&host.cards)));
+            return Err(Refusal::NoSuchCards { asked, present: present.collect() });
         }
         // The largest in whatever is short.
         let largest = too_small.into_iter().max_by_key(|Host { capacity, .. }| {

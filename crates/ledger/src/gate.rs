@@ -1,5 +1,6 @@
 //! Which of a job's tasks its dependencies let through.
 
+use imbl::OrdMap;
 use rota_model::{
     Dependency, JobId, JobSpec, JobState, Milestone, Reason, Refusal, Target, TaskSet,
 };
@@ -7,22 +8,33 @@ use serde::{Deserialize, Serialize};
 
 use crate::Job;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// News of one job costs the same however many others are awaited: a dependency leaves `open` once
+/// it is decided, and only its effect stays.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gate {
-    pub(crate) awaited: Vec<Awaited>,
+    pub(crate) open: Watched,
+    is_any: bool,
+    all: TaskSet,
+    /// The tasks that one dependency has decided: let through where any is enough, or else doomed.
+    decided: TaskSet,
+    /// The tasks for which each that has left `open` went the other way.
+    unanimous: TaskSet,
+    /// The first that failed.
+    culprit: Option<Target>,
     /// The tasks that may not start.
     pub(crate) shut: TaskSet,
     /// Those of them that never may.
     pub(crate) doomed: TaskSet,
 }
 
+pub(crate) type Watched = OrdMap<(JobId, Watch), Vec<Awaited>>;
+
 /// One dependency, and what is known of it for each task of the job that has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Awaited {
     pub(crate) dependency: Dependency,
-    pub(crate) upstream: JobId,
+    upstream: JobId,
     watch: Watch,
-    is_over: bool,
     met: TaskSet,
     failed: TaskSet,
 }
@@ -52,8 +64,7 @@ impl Awaited {
                 }
             },
         };
-        let mut awaited =
-            Self { upstream: upstream.id, watch, is_over: false, ..Self::open(dependency) };
+        let mut awaited = Self { upstream: upstream.id, watch, ..Self::open(dependency) };
         awaited.learn(upstream, &upstream.all_tasks(), spec);
         Ok(awaited)
     }
@@ -65,12 +76,11 @@ impl Awaited {
 
     fn open(dependency: Dependency) -> Self {
         let (met, failed) = Default::default();
-        Self { dependency, upstream: JobId(0), watch: Watch::Job, is_over: true, met, failed }
+        Self { dependency, upstream: JobId(0), watch: Watch::Job, met, failed }
     }
 
     /// Of the upstream job's tasks, only `changed` may have news.
     pub(crate) fn learn(&mut self, upstream: &Job, changed: &TaskSet, spec: &JobSpec) {
-        self.is_over = upstream.is_finished();
         if let (Watch::EveryTask, Some(theirs), Some(ours)) =
             (self.watch, &upstream.spec.array, &spec.array)
         {
@@ -86,7 +96,7 @@ impl Awaited {
                 !upstream.queued.contains(task),
                 upstream.ending_of(task).map(|end| end.result.state),
             ),
-            _ => (upstream.started_at.is_some(), self.is_over.then(|| upstream.state())),
+            _ => (upstream.started_at.is_some(), upstream.is_finished().then(|| upstream.state())),
         };
         let milestone = match self.dependency {
             Dependency::After(milestone, _) => milestone,
@@ -112,39 +122,60 @@ impl Awaited {
 }
 
 impl Gate {
-    /// None once every task may pass.
-    pub(crate) fn new(awaited: Vec<Awaited>, spec: &JobSpec) -> Option<Box<Self>> {
-        let all = TaskSet::from(0..spec.task_count());
-        let in_any = |tasks: fn(&Awaited) -> &TaskSet| {
-            let mut union = TaskSet::default();
-            awaited.iter().for_each(|one| union.add(tasks(one)));
-            union
-        };
-        let in_all = |tasks: fn(&Awaited) -> &TaskSet| {
-            awaited.iter().fold(all.clone(), |common, one| common.and(tasks(one)))
-        };
-        let (met, doomed) = match spec.after.is_any && !awaited.is_empty() {
-            true => (in_any(|one| &one.met), in_all(|one| &one.failed)),
-            false => (in_all(|one| &one.met), in_any(|one| &one.failed)),
-        };
-        let shut = all.without(&met);
-        (!shut.is_empty()).then(|| Box::new(Self { awaited, shut, doomed }))
+    pub(crate) fn new(awaited: Vec<Awaited>, spec: &JobSpec) -> Box<Self> {
+        let (all, is_any) =
+            (TaskSet::from(0..spec.task_count()), spec.after.is_any && !awaited.is_empty());
+        let (open, decided, culprit, shut, doomed) = Default::default();
+        let mut gate =
+            Self { open, is_any, unanimous: all.clone(), all, decided, culprit, shut, doomed };
+        gate.take_in(awaited);
+        Box::new(gate)
     }
 
-    pub(crate) fn watches(&self) -> impl Iterator<Item = (JobId, Watch)> {
-        self.awaited.iter().filter(|one| !one.is_over).map(|one| (one.upstream, one.watch))
+    /// Takes new dependencies, or those that were taken out of `open` to hear some news.
+    pub(crate) fn take_in(&mut self, awaited: Vec<Awaited>) {
+        let is_any = self.is_any;
+        let sides = |one: &Awaited| {
+            if is_any {
+                (one.met.clone(), one.failed.clone())
+            } else {
+                (one.failed.clone(), one.met.clone())
+            }
+        };
+        for one in awaited {
+            let (deciding, other) = sides(&one);
+            self.decided.add(&deciding);
+            self.culprit = self.culprit.or((!one.failed.is_empty()).then(|| one.target()));
+            if deciding.len() + other.len() == self.all.len() {
+                self.unanimous = self.unanimous.and(&other);
+            } else {
+                self.open.entry((one.upstream, one.watch)).or_default().push(one);
+            }
+        }
+        let (mut common, mut open) = (self.unanimous.clone(), self.open.values().flatten());
+        while !common.is_empty()
+            && let Some(one) = open.next()
+        {
+            common = common.and(&sides(one).1);
+        }
+        let (met, doomed) =
+            if is_any { (&self.decided, &common) } else { (&common, &self.decided) };
+        (self.shut, self.doomed) = (self.all.without(met), doomed.clone());
     }
 
     /// Why the gate stops these tasks, if it stops them all.
     pub fn reason(&self, tasks: &TaskSet) -> Option<Reason> {
         let hopeful = tasks.without(&self.doomed);
         if hopeful.is_empty() {
-            let culprit = self.awaited.iter().find(|one| !one.failed.and(tasks).is_empty())?;
-            return Some(Reason::NeverAfter(culprit.target()));
+            return self.culprit.filter(|_| !tasks.is_empty()).map(Reason::NeverAfter);
         }
         let is_open = |one: &&Awaited| !hopeful.without(&one.met).without(&one.failed).is_empty();
-        let first =
-            self.awaited.iter().find(is_open).filter(|_| hopeful.without(&self.shut).is_empty());
+        let first = self
+            .open
+            .values()
+            .flatten()
+            .find(is_open)
+            .filter(|_| hopeful.without(&self.shut).is_empty());
         first.map(|one| Reason::After(one.target()))
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use rota_model::{BootId, JobId, NodeId, TaskSet, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Part, Portion, Shape};
+use crate::{Part, Shape, Width};
 
 /// One slot on one boot of one node, in which some tasks of a job run one after another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,13 +21,13 @@ pub struct Grant {
     /// The job's, when it was granted.
     pub shape: Arc<Shape>,
     pub parts: Vec<Part>,
-    /// The GPUs that are its own, by their number on each box.
-    pub cards: Vec<(NodeId, u32)>,
-    pub width: Portion,
+    pub width: Width,
     /// When its resources are to be free again.
     pub until: Timestamp,
     /// How often its time limit has been raised.
     pub extensions: u32,
+    /// Which process holds it up by not dying.
+    pub stuck: Option<String>,
     pub granted_at: Timestamp,
     /// The ledger's age then.
     pub born: Duration,

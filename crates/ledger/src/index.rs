@@ -1,13 +1,13 @@
 //! What can be derived from the state. It is rebuilt, not stored.
 
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use rota_model::{GrantId, JobId, NodeId, Policy, Timestamp};
 
-use crate::gate::Watch;
+use crate::gate::{Watch, Watched};
 use crate::ledger::State;
 use crate::{Booking, Grant, Job, Meter, Shape};
 
@@ -48,7 +48,7 @@ pub(crate) struct Filing {
     booking: Option<(Arc<Shape>, Arc<Booking>)>,
     unfinished: Option<(Arc<Shape>, u32)>,
     alarm: Option<Timestamp>,
-    watches: BTreeSet<(JobId, Watch)>,
+    watches: Watched,
     name: Option<u64>,
 }
 
@@ -66,7 +66,7 @@ impl Filing {
             booking: job.booking.clone().map(|booking| (shape(), booking)),
             unfinished: is_counted.then(|| (shape(), job.unfinished())),
             alarm: job.is_early.then_some(job.waiting_since),
-            watches: job.gate.iter().flat_map(|gate| gate.watches()).collect(),
+            watches: job.gate.as_ref().map(|gate| gate.open.clone()).unwrap_or_default(),
             name: Some(name_hash(job)),
         }
     }
@@ -145,8 +145,14 @@ impl Index {
             .for_each(|(at, is_in)| set(&mut self.alarms, (*at, id), is_in));
         changes(&old.name, &new.name)
             .for_each(|(name, is_in)| set(&mut self.namesakes, (*name, id), is_in));
-        for watch @ &(job, what) in old.watches.symmetric_difference(&new.watches) {
-            set(&mut self.dependents, (job, what, id), new.watches.contains(watch));
+        for difference in old.watches.diff(&new.watches) {
+            match difference {
+                DiffItem::Add(&(job, what), _) => set(&mut self.dependents, (job, what, id), true),
+                DiffItem::Remove(&(job, what), _) => {
+                    set(&mut self.dependents, (job, what, id), false)
+                }
+                DiffItem::Update { .. } => {}
+            }
         }
     }
 

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::{
-    Digest, GrantId, Io, JobId, JobSpec, JobState, NodeId, Refusal, Tally, Target, TaskResult,
-    TaskSet, Timestamp, Voided,
+    Digest, GrantId, Io, JobId, JobSpec, JobState, NodeId, Refusal, Resources, Tally, Target,
+    TaskResult, TaskSet, Timestamp, Usage, Voided,
 };
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,9 @@ pub struct Job {
     /// How long a task has lately taken.
     pub pace: Option<Duration>,
     pub run_time: Duration,
+    pub usage: Usage,
+    /// On the first box of its latest grant.
+    pub charge: Option<Resources>,
     /// Why the first task that could not start could not.
     pub error: Option<String>,
     /// What the last of the boxes that it shuns said.
@@ -104,6 +107,8 @@ impl Job {
             reruns: BTreeMap::new(),
             pace: None,
             run_time: Duration::ZERO,
+            usage: Usage::default(),
+            charge: None,
             error: None,
             refusal: None,
             last_grant: None,

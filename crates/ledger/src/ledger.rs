@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use imbl::OrdMap;
 use rota_model::{
-    Blob, Contact, Digest, GrantId, JobId, Name, NodeId, Policy, Release, Reservation, Roster,
-    Service, Timestamp, limits,
+    Blob, Contact, Digest, GrantId, JobId, Name, NodeId, Notice, Policy, Release, Reservation,
+    Roster, Service, Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +47,7 @@ pub(crate) struct State {
     pub grants: OrdMap<GrantId, Arc<Grant>>,
     pub reservations: OrdMap<Name, Arc<Reservation>>,
     pub accounts: OrdMap<Arc<str>, Arc<Account>>,
+    pub notices: OrdMap<u64, Notice>,
     pub usage: Usage,
     pub replies: Replies,
 }
@@ -58,6 +59,7 @@ pub(crate) struct Counters {
     pub finished_jobs: u64,
     pub grants: u64,
     pub nodes: u64,
+    pub notices: u64,
     pub rosters: u64,
     pub suspicions: u64,
 }
@@ -90,6 +92,11 @@ impl Ledger {
     }
 
     pub fn policy(&self) -> &Policy {
+        &self.state.policy
+    }
+
+    /// Another policy is at another address.
+    pub fn shared_policy(&self) -> &Arc<Policy> {
         &self.state.policy
     }
 

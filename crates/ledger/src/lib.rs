@@ -20,12 +20,13 @@ mod member;
 mod meters;
 mod replies;
 mod shape;
+mod streaks;
 #[cfg(test)]
 mod tests;
 mod timeline;
 mod usage;
 
-pub use account::{Account, Portion, Run};
+pub use account::{Account, Portion, Run, Width};
 pub use apply::{Applied, Verdict};
 pub use backup::Page;
 pub use command::{Action, Batch, Caller, Command, Content, NewJob, Placement};
@@ -35,5 +36,6 @@ pub use index::Queue;
 pub use job::{Ending, Finished, Job};
 pub use ledger::Ledger;
 pub use member::{Charter, Member, Newcomer};
-pub use shape::{Claim, Meter, Misfit, Part, Shape};
+pub use shape::{Claim, Meter, Misfit, Part, Shape, WHOLE_CARD};
+pub use streaks::{Doubt, QUICK, Streak, Streaks};
 pub use timeline::{Booking, ENDLESS, HORIZON, Keep, LEEWAY, NEVER, Timeline};

@@ -2,7 +2,7 @@
 
 use rota_model::{JobId, Measure, NodeId, Resources, Scope};
 
-use crate::{Grant, Ledger, Meter, Portion, Shape};
+use crate::{Grant, Ledger, Meter, Portion, Shape, WHOLE_CARD, Width};
 
 impl Ledger {
     pub fn capacity(&self, meter: &Meter) -> u64 {
@@ -12,6 +12,7 @@ impl Ledger {
                 Measure::Named(name) => policy.amount_on(&member.host.name, name).into(),
                 _ => member.host.capacity.of(measure),
             }),
+            Meter::Card(..) => WHOLE_CARD.into(),
             Meter::Cluster(name) => policy.total(name).into(),
             Meter::Limit { rule, .. } => policy.limits.get(*rule).map_or(0, |limit| limit.most),
         }
@@ -52,9 +53,10 @@ impl Ledger {
     }
 
     /// The largest fraction that a task with this charge takes of anything that users compete for.
-    pub fn width(&self, shape: &Shape, charge: Resources, pool: Resources) -> Portion {
+    pub fn width(&self, shape: &Shape, charge: Resources, pool: Resources) -> Width {
         let policy = self.policy();
-        let own = charge.amounts().map(|(measure, amount)| Portion::of(amount, pool.of(&measure)));
+        let [gpus, cpus, memory] =
+            charge.amounts().map(|(measure, amount)| Portion::of(amount, pool.of(&measure)));
         let is_common = |meter: &Meter| match meter {
             Meter::Limit { rule, .. } => policy.limits[*rule].scope == Scope::Total,
             _ => true,
@@ -70,6 +72,14 @@ impl Ledger {
                 on_boxes.map(u64::from).sum(),
             )
         });
-        own.into_iter().chain(shared).chain(per_node).max().unwrap_or_default()
+        let share = shape.demand.card.share_bytes.map(|share| {
+            let cards = self.named_members().flat_map(|(_, member)| &member.host.cards);
+            Portion::of(share, cards.fold(0, |sum, card| card.memory_bytes.saturating_add(sum)))
+        });
+        let plain = cpus.max(memory);
+        Width {
+            plain,
+            dominant: shared.chain(per_node).chain(share).fold(plain.max(gpus), Ord::max),
+        }
     }
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rota_model::{Demand, Host, JobSpec, Limit, Measure, Name, NodeId, Policy, Resources, Scope};
+use rota_model::{
+    Cards, Demand, Host, JobSpec, Limit, Measure, Name, NodeId, Policy, Resources, Scope,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{ENDLESS, LEEWAY};
@@ -28,11 +30,25 @@ pub struct Shape {
 pub struct Part {
     pub node: NodeId,
     pub charge: Resources,
+    pub cards: Cards,
+    /// Of `WHOLE_CARD`.
+    pub per_card: u32,
+}
+
+pub const WHOLE_CARD: u32 = 1 << 30;
+
+impl Part {
+    /// With no cards so far.
+    pub fn new(node: NodeId, charge: Resources) -> Self {
+        Self { node, charge, cards: Cards::default(), per_card: 0 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Meter {
     Box(NodeId, Measure),
+    /// One GPU, by its position on the box.
+    Card(NodeId, usize),
     /// A license, or a resource that is not counted box by box.
     Cluster(Name),
     /// `rule` is a position in the policy's limits.
@@ -51,6 +67,7 @@ pub type Claim = (Meter, u64);
 pub enum Misfit<'a> {
     Barred,
     TooSmall,
+    OtherCards,
     Over(&'a Limit),
 }
 
@@ -94,6 +111,9 @@ impl Shape {
         if !is_wanted {
             return Err(Misfit::Barred);
         }
+        if demand.gpus > 0 && demand.card.among(&host.cards).count() < demand.gpus {
+            return Err(Misfit::OtherCards);
+        }
         let has_named =
             self.per_node(policy).all(|(name, n)| policy.amount_on(&host.name, name) >= n);
         let charge =
@@ -106,6 +126,15 @@ impl Shape {
         exceeded.map_or(Ok(charge), |limit| Err(Misfit::Over(limit)))
     }
 
+    pub fn with_cards(&self, part: Part, cards: Cards, host: &Host) -> Part {
+        let size = cards.iter().find_map(|at| host.cards.get(at)).map(|card| card.memory_bytes);
+        // Rounded down, so that three thirds fit.
+        let share = self.demand.card.share_bytes.zip(size).map(|(share, size)| {
+            (u128::from(share.min(size)) * u128::from(WHOLE_CARD) / u128::from(size.max(1))) as u32
+        });
+        Part { cards, per_card: size.map_or(0, |_| share.unwrap_or(WHOLE_CARD).max(1)), ..part }
+    }
+
     pub fn claims<'a>(
         &'a self,
         parts: &'a [Part],
@@ -116,7 +145,8 @@ impl Shape {
     }
 
     pub fn claims_on<'a>(&'a self, part: Part, policy: &'a Policy) -> impl Iterator<Item = Claim> {
-        let Part { node, charge } = part;
+        let Part { node, charge, cards, per_card } = part;
+        let cards = cards.iter().map(move |at| (Meter::Card(node, at), per_card.into()));
         let named = self.per_node(policy).map(|(name, n)| (Measure::Named(name.clone()), n.into()));
         let own =
             named.chain(charge.amounts()).map(move |(measure, n)| (Meter::Box(node, measure), n));
@@ -125,7 +155,7 @@ impl Shape {
             let meter = Meter::Limit { rule, user: None, node: Some(node) };
             (meter, self.amount(&limit.measure, charge, 1, policy))
         });
-        limits.chain(own).filter(|(_, amount)| *amount > 0)
+        limits.chain(own).chain(cards).filter(|(_, amount)| *amount > 0)
     }
 
     /// On the meters that belong to no box. `total` is the charge of all its parts.
@@ -178,6 +208,7 @@ impl Shape {
         match measure {
             Measure::Jobs => 1,
             Measure::Nodes => nodes.into(),
+            Measure::Gpus => u64::from(self.demand.gpus) * u64::from(nodes),
             Measure::Named(name) => {
                 let asked = self.demand.named().filter(|(asked, _)| *asked == name);
                 let times = if policy.is_per_node(name) { nodes } else { 1 };

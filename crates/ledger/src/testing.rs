@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use rota_model::api::{Outcome, Verb};
 use rota_model::{
-    Blob, BootId, Changes, Digest, Exit, GrantId, Host, Io, JobId, JobSpec, Memory, Moment, Name,
-    NodeId, OutputPattern, Progress, RequestId, Resources, Target, TaskSet, Timestamp, Trust,
-    units,
+    Blob, BootId, Card, Cards, Changes, Digest, Exit, GrantId, Host, Io, JobId, JobSpec, Memory,
+    Moment, Name, NodeId, OutputPattern, Progress, RequestId, Resources, Target, TaskSet,
+    Timestamp, Trust, units,
 };
 
 use crate::{
@@ -82,7 +82,9 @@ pub fn changes(words: &str) -> Changes {
             "name" => changes.name = Some(value.into()),
             "nodes" => changes.nodes = Some(number()),
             "cpus" => changes.cpus = Some(number()),
-            "gpus" => changes.gpus = Some(number()),
+            "gpus" => changes.gpus = Some((number(), None)),
+            "gpu_mem" => changes.gpu_least_bytes = units::parse_size(value).ok(),
+            "gpu_share" => changes.gpu_share_bytes = units::parse_size(value).ok(),
             "mem" => {
                 changes.memory = Some(Memory::Bytes(units::parse_size(value).expect("a size")))
             }
@@ -182,8 +184,16 @@ impl Lab {
         self.ask(user, Action::Edit { job, changes: changes(words).into(), settled: Vec::new() })
     }
 
+    /// Its cards have 8 GiB, 16 GiB and so on.
     pub fn resize(&mut self, node: NodeId, capacity: Resources) {
-        self.must(Command::Announce { node, host: Host { capacity, ..host(node, 0) } });
+        let card = |at| Card {
+            uuid: format!("GPU-{at}"),
+            model: "Test".into(),
+            memory_bytes: 8u64 << 30 << at,
+            minor: None,
+        };
+        let cards = (0..capacity.gpus).map(card).collect();
+        self.must(Command::Announce { node, host: Host { capacity, cards, ..host(node, 0) } });
     }
 
     pub fn seats_used(&self, license: &str) -> u64 {
@@ -196,6 +206,7 @@ impl Lab {
             tasks,
             node: NodeId(node),
             boot: BOOT,
+            cards: Cards::default(),
             others: Vec::new(),
             leased: true,
         };

@@ -79,6 +79,7 @@ fn a_plan_that_overdraws_anything_is_refused() {
         tasks,
         node: NodeId(2),
         boot: BootId(0),
+        cards: Default::default(),
         others: Vec::new(),
         leased: true,
     };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rota_model::{Measure, Reservation, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Claim, Ledger, Meter, Part, Portion, Shape};
+use crate::{Claim, Ledger, Meter, Part, Shape, Width};
 
 /// How late a booked job may start, for a timer, a flush or an election. A promise includes it.
 pub const LEEWAY: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ pub struct Booking {
     pub start: Timestamp,
     pub until: Timestamp,
     pub parts: Vec<Part>,
-    pub width: Portion,
+    pub width: Width,
 }
 
 /// Changes of one meter's level.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::attach::Packet;
 use crate::{
-    Blob, Changes, GrantId, JobId, JobSpec, JobView, Name, Policy, Refusal, RequestId, Reservation,
-    Service, ShareView, Status, Target, Timestamp,
+    Blob, Changes, Environment, GrantId, JobId, JobSpec, JobView, Name, Policy, Refusal, RequestId,
+    Reservation, Service, ShareView, Status, Target, Timestamp,
 };
 
 pub const VERSION: u32 = 1;
@@ -54,6 +54,10 @@ pub enum Request {
     /// Answered by `Job`, with its outlook.
     Why(Target),
     Shares,
+    /// Of this box, for so long or with None no longer. Answered by `End`.
+    Pause(Option<Duration>),
+    /// Stops the tasks on this box, without a quorum if need be. Answered by `End`.
+    StopHere(Vec<Target>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,8 +79,7 @@ pub struct Submission {
     pub spec: JobSpec,
     pub held: bool,
     pub script: Option<Blob>,
-    /// `NAME=value` entries, each ended by a NUL.
-    pub environment: Blob,
+    pub environment: Environment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

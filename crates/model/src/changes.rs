@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Dependencies, JobSpec, Memory, Moment, Name};
+use crate::{CardKind, Dependencies, JobSpec, Memory, Moment, Name};
 
 /// The options of a job that `rota edit` can change. A submit makes them to the defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,7 +11,11 @@ pub struct Changes {
     pub name: Option<String>,
     pub nodes: Option<u32>,
     pub cpus: Option<u32>,
-    pub gpus: Option<u32>,
+    /// With their model.
+    pub gpus: Option<(u32, Option<Name>)>,
+    /// Zero is none.
+    pub gpu_least_bytes: Option<u64>,
+    pub gpu_share_bytes: Option<u64>,
     pub memory: Option<Memory>,
     pub exclusive: Option<bool>,
     pub licenses: Option<BTreeMap<Name, u32>>,
@@ -34,7 +38,20 @@ impl Changes {
         let demand = &mut spec.demand;
         set(&mut demand.nodes, &self.nodes);
         demand.cpus = self.cpus.or(demand.cpus);
-        set(&mut demand.gpus, &self.gpus);
+        if let Some((gpus, model)) = &self.gpus {
+            (demand.gpus, demand.card.model) = (*gpus, model.clone());
+            if *gpus == 0 {
+                demand.card = CardKind::default();
+            }
+        }
+        let card = &mut demand.card;
+        for (field, change) in [
+            (&mut card.least_bytes, self.gpu_least_bytes),
+            (&mut card.share_bytes, self.gpu_share_bytes),
+        ] {
+            *field = change.or(*field).filter(|bytes| *bytes > 0);
+        }
+        demand.gpus = demand.gpus.max((*card != CardKind::default()).into());
         set(&mut demand.memory, &self.memory);
         set(&mut demand.exclusive, &self.exclusive);
         set(&mut demand.licenses, &self.licenses);

@@ -3,7 +3,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Measure, Name, Refusal, Resources, counted, limits, listing};
+use crate::{CardKind, Measure, Name, Refusal, Resources, counted, limits, listing};
 
 /// What each task of a job asks for: on each of its boxes, except for what the cluster counts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -12,6 +12,7 @@ pub struct Demand {
     /// None is one, or with GPUs their share of the box's.
     pub cpus: Option<u32>,
     pub gpus: u32,
+    pub card: CardKind,
     pub memory: Memory,
     pub exclusive: bool,
     pub licenses: BTreeMap<Name, u32>,
@@ -36,6 +37,7 @@ impl Default for Demand {
             nodes: 1,
             cpus: None,
             gpus: 0,
+            card: CardKind::default(),
             memory: Memory::Share,
             exclusive: false,
             licenses: BTreeMap::new(),
@@ -48,23 +50,30 @@ impl Default for Demand {
 }
 
 impl Demand {
-    /// What a task is charged on a box of this size. None if it could never fit there.
+    /// What a task is charged on a box of this size. None if it could never fit there. A share of
+    /// a GPU is charged only on its card.
     pub fn charge_on(&self, capacity: Resources) -> Option<Resources> {
         let per_card = capacity.cpus.checked_div(capacity.gpus).unwrap_or(0);
-        let cpus = self.cpus.unwrap_or(per_card.saturating_mul(self.gpus).max(1));
+        let gpus = if self.card.share_bytes.is_some() { 0 } else { self.gpus };
+        let cpus = self.cpus.unwrap_or(per_card.saturating_mul(gpus).max(1));
         let memory_bytes = match self.memory {
             Memory::Bytes(bytes) => bytes,
             Memory::WholeBox => capacity.memory_bytes,
             Memory::Share => capacity.slice(cpus).memory_bytes,
         };
-        let asked = Resources { cpus, memory_bytes, gpus: self.gpus };
-        let charge = if self.exclusive { Resources { gpus: self.gpus, ..capacity } } else { asked };
+        let asked = Resources { cpus, memory_bytes, gpus };
+        let charge = if self.exclusive { Resources { gpus, ..capacity } } else { asked };
         capacity.covers(asked).then_some(charge)
     }
 
     /// Over all its boxes, whichever those are.
     pub fn least_cpus(&self) -> u32 {
         self.cpus.unwrap_or(1).saturating_mul(self.nodes)
+    }
+
+    /// None if that depends on the boxes.
+    pub fn exact_cpus(&self) -> Option<u32> {
+        (!self.exclusive && (self.cpus.is_some() || self.gpus == 0)).then(|| self.least_cpus())
     }
 
     /// The licenses and the resources.
@@ -74,7 +83,11 @@ impl Demand {
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &Name> {
         let boxes = self.among.iter().chain(&self.excluded);
-        self.named().map(|(name, _)| name).chain(&self.features).chain(boxes)
+        self.named()
+            .map(|(name, _)| name)
+            .chain(&self.features)
+            .chain(boxes)
+            .chain(&self.card.model)
     }
 
     pub(crate) fn check(&self) -> Result<(), Refusal> {
@@ -84,6 +97,14 @@ impl Demand {
         ensure(
             self.names().count() <= limits::NAMES_PER_JOB,
             "the job names too many licenses, resources, features and boxes",
+        )?;
+        ensure(
+            self.gpus > 0 || self.card == CardKind::default(),
+            "a kind of GPU is given, but no GPU",
+        )?;
+        ensure(
+            self.card.share_bytes.is_none_or(|share| share > 0 && self.gpus == 1),
+            "a share is some memory of one GPU; leave out the number of GPUs",
         )?;
         ensure(self.names().all(Name::is_valid), "a name is malformed")
     }
@@ -97,7 +118,7 @@ impl fmt::Display for Demand {
             Memory::Bytes(bytes) => Some(Measure::Memory.phrase(bytes)),
             Memory::WholeBox => Some("all of a box's memory".into()),
         };
-        let gpus = (self.gpus > 0).then(|| counted(self.gpus, "GPU"));
+        let gpus = (self.gpus > 0).then(|| format!("{}{}", counted(self.gpus, "GPU"), self.card));
         let on_box = [cpus.map(|cpus| counted(cpus, "CPU")), memory, gpus];
         f.write_str(&listing(on_box.into_iter().flatten()))?;
         if self.nodes > 1 {

@@ -10,12 +10,15 @@ pub mod units;
 
 mod array;
 mod blob;
+mod cards;
 mod changes;
 mod demand;
 mod dependency;
+mod environment;
 mod ids;
 mod member;
 mod name;
+mod notice;
 mod outcome;
 mod output;
 mod policy;
@@ -30,25 +33,28 @@ mod view;
 
 pub use array::{Array, ArrayError};
 pub use blob::Blob;
+pub use cards::{Card, CardKind, Cards};
 pub use changes::Changes;
 pub use demand::{Demand, Memory};
 pub use dependency::{Dependencies, Dependency, DependencyError, Milestone};
+pub use environment::{Environment, THREAD_VARIABLES};
 pub use ids::{BootId, Digest, GrantId, JobId, NodeId, RequestId, Target, TargetError, Timestamp};
 pub use member::{
-    Condition, Contact, Host, Life, Release, Roster, Service, Trust, check_node_name,
+    Condition, Contact, Host, Lack, Life, Release, Roster, Service, Trust, check_node_name,
 };
 pub use name::{Name, NameError, counted, listing, takes_in};
-pub use outcome::{Exit, JobState, Progress, TaskResult};
+pub use notice::{Event, Mail, Notice};
+pub use outcome::{Exit, JobState, Progress, TaskResult, Usage};
 pub use output::{OutputPattern, PatternError, TaskNames};
-pub use policy::{Class, Limit, Policy, PolicyError, Scope, Supply, Voters, When};
+pub use policy::{Class, Hours, Limit, Policy, PolicyError, Scope, Supply, Voters, When};
 pub use reason::{Cause, Estimate, Outlook, Reason, Voided};
 pub use refusal::Refusal;
 pub use reservation::Reservation;
 pub use resources::{Measure, Resources};
-pub use script::{Script, ScriptError, interpreter};
+pub use script::{Script, ScriptError, interpreter, typographic_slip};
 pub use spec::{Io, JobSpec, Moment};
 pub use task_set::TaskSet;
 pub use view::{
-    JobDetail, JobView, LicenseView, NodeView, Presence, Private, ShareView, Status, Tally,
-    TaskGroup,
+    CardView, JobDetail, JobView, LicenseView, NodeView, Presence, Private, ShareView, Status,
+    Tally, TaskGroup,
 };

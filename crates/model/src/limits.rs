@@ -13,6 +13,8 @@ pub const NAMES_PER_JOB: usize = 256;
 pub const DEPENDENCIES: usize = 4096;
 /// In one policy: of classes, of limits, and of licenses and resources.
 pub const RULES: usize = 256;
+/// That wait to be sent. Further ones are dropped.
+pub const NOTICES: usize = 10_000;
 pub const RESERVATIONS: usize = 64;
 /// Of one reservation.
 pub const WINDOWS: usize = 53;

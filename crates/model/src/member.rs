@@ -1,10 +1,10 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BootId, Digest, NodeId, Refusal, Resources, limits};
+use crate::{BootId, Card, Digest, NodeId, Refusal, Resources, limits};
 
 /// What a node says of its box, each time it starts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,16 +12,29 @@ pub struct Host {
     pub name: String,
     pub addresses: Vec<SocketAddr>,
     pub capacity: Resources,
+    pub cards: Vec<Card>,
     pub boot: BootId,
     pub life: Life,
     pub release: Release,
+    pub lacks: BTreeSet<Lack>,
+}
+
+/// What a box cannot do for its jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lack {
+    MemoryLimits,
+    CpuLimits,
+    /// With them a job cannot reach the GPUs of others, and keeps its shared memory at a logout.
+    Namespaces,
+    Mail,
 }
 
 impl Host {
     /// A box that exists only in a replay or a test.
     pub fn imagined(name: &str, capacity: Resources) -> Self {
-        let (addresses, boot, life, release) = Default::default();
-        Self { name: name.into(), addresses, capacity, boot, life, release }
+        let (addresses, cards, boot, life, release, lacks) = Default::default();
+        Self { name: name.into(), addresses, capacity, cards, boot, life, release, lacks }
     }
 }
 
@@ -65,6 +78,12 @@ pub enum Condition {
     CannotLaunch(String),
     /// It is about to stop, shut down or sleep.
     Leaving,
+    /// It fails a check of the policy's.
+    Unhealthy(String),
+    /// It is its owner's for now.
+    Closed(String),
+    /// The same, and its jobs are frozen.
+    Paused,
 }
 
 /// What the administrators want of a node.

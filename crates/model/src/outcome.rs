@@ -118,6 +118,33 @@ pub struct Progress {
     pub error: Option<String>,
     /// Why this box could not start a task that another box may well start.
     pub refusal: Option<String>,
+    /// So the job does not fail of it, even if no other box is left.
+    pub is_refusal_passing: bool,
+    /// Which process holds the grant up by not dying.
+    pub stuck: Option<String>,
+    pub usage: Usage,
+}
+
+/// What processes have really used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_time: Duration,
+    pub peak_bytes: u64,
+}
+
+impl Usage {
+    /// Of two readings of the same processes.
+    pub fn or_more(self, other: Self) -> Self {
+        Self {
+            cpu_time: self.cpu_time.max(other.cpu_time),
+            peak_bytes: self.peak_bytes.max(other.peak_bytes),
+        }
+    }
+
+    /// Of different tasks.
+    pub fn and(self, other: Self) -> Self {
+        Self { cpu_time: self.cpu_time.saturating_add(other.cpu_time), ..self.or_more(other) }
+    }
 }
 
 impl Progress {

@@ -87,7 +87,7 @@ impl OutputPattern {
         OsString::from_vec(path).into()
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 

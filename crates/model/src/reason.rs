@@ -44,6 +44,10 @@ pub enum Reason {
     Starting,
     Stopping,
     BoxDown,
+    Stuck(String),
+    Paused,
+    CardsTaken,
+    CardsWithheld,
 }
 
 /// What takes too long to work out for every job of a listing.
@@ -80,6 +84,7 @@ pub enum Cause {
     BoxLost(String),
     Overrun(JobId),
     Outage,
+    Shortfall,
 }
 
 impl Reason {
@@ -106,6 +111,9 @@ impl Reason {
             Self::Starting => "starting".into(),
             Self::Stopping => "being cancelled".into(),
             Self::BoxDown => "its node is down".into(),
+            Self::Paused => "its box is paused".into(),
+            Self::CardsTaken | Self::CardsWithheld => "needs GPUs".into(),
+            Self::Stuck(_) => "a process will not die".into(),
         }
     }
 }
@@ -151,6 +159,13 @@ impl fmt::Display for Reason {
             Self::Behind(job) => write!(f, "what is free is kept for job {job}, which is ahead"),
             Self::Starting => write!(f, "it is about to start"),
             Self::Stopping => write!(f, "it was cancelled, and its processes are being stopped"),
+            Self::Paused => write!(f, "its box is paused, and its time limit with it"),
+            Self::CardsTaken => write!(f, "too few of the GPUs that suit it are free"),
+            Self::CardsWithheld => write!(
+                f,
+                "GPUs that it needs are in use outside rota, or broken, as `rota status` shows"
+            ),
+            Self::Stuck(survivor) => write!(f, "{survivor}; the job ends when that process does"),
             Self::BoxDown => {
                 write!(f, "its node is down; if that box is gone for good, see `rota node remove`")
             }
@@ -167,7 +182,8 @@ impl fmt::Display for Cause {
             Self::Drain(node) => write!(f, "an administrator took {node} out of service"),
             Self::BoxLost(node) => write!(f, "{node} was lost, or no longer fit for the job"),
             Self::Overrun(job) => write!(f, "job {job} held its resources past its time limit"),
-            Self::Outage => write!(f, "the cluster had no leader then, or its clocks were set"),
+            Self::Outage => write!(f, "no leader could act in time, or the clocks were set"),
+            Self::Shortfall => write!(f, "what was booked for it was not free in time"),
         }
     }
 }

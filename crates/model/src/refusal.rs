@@ -14,7 +14,7 @@ pub enum Refusal {
          ask for less, or add a larger box"
     )]
     NoBoxFits { demand: Box<Demand>, node: String, capacity: Resources },
-    #[error("the job needs {demand}, and the cluster has {} for it; ask for less", crate::counted(*.boxes, "box"))]
+    #[error("the cluster has {} for a job that needs {demand}; ask for less, or allow more boxes", crate::counted(*.boxes, "box"))]
     TooFewBoxes { demand: Box<Demand>, boxes: u32 },
     #[error(
         "the policy has no {kind} {name} (it has {}); an administrator can add it with \
@@ -24,6 +24,12 @@ pub enum Refusal {
     Unknown { kind: String, name: Name, known: Vec<Name> },
     #[error("the job asks for {name}:{asked}, and the policy has {total}; ask for fewer")]
     TooMany { name: Name, asked: u32, total: u32 },
+    #[error("no box has {asked}; the GPUs are: {}", listing(.present))]
+    NoSuchCards { asked: String, present: Vec<String> },
+    #[error(
+        "the job falls into the class {0}, which comes first and has limits of its own; leave out the class"
+    )]
+    BoundToClass(Name),
     #[error("the job alone would exceed {0}; ask for less")]
     OverLimit(Limit),
     #[error("the class {class} allows a time limit of {most}; ask for less")]

@@ -40,10 +40,17 @@ impl Reservation {
         let is_sound = |window: &Range<Timestamp>| {
             !window.is_empty() && window.end.0 < limits::LAST_MILLISECOND
         };
-        ensure(self.windows.iter().all(is_sound), "a reservation must last for some time")?;
+        ensure(
+            self.windows.iter().all(is_sound),
+            "a reservation must last for some time, and end before the year 9999",
+        )?;
         ensure(
             self.windows.is_sorted_by(|a, b| a.end <= b.start),
             "a reservation must end before it comes round again",
+        )?;
+        ensure(
+            self.nodes.as_ref().is_none_or(|nodes| !nodes.is_empty()) || !self.licenses.is_empty(),
+            "a reservation needs boxes or seats",
         )?;
         let names = self.users.iter().map(String::len).sum::<usize>();
         Refusal::if_over("the list of users", names, limits::POLICY_BYTES)

@@ -11,6 +11,8 @@ pub struct Script {
     pub text: Blob,
     pub had_crlf: bool,
     pub has_interpreter: bool,
+    /// If blanks came before the `#!` line, how many lines of them.
+    pub skipped_lines: Option<usize>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,8 +59,31 @@ impl Script {
             });
             text = unix.flatten().copied().collect();
         }
-        Ok(Self { text: text.into(), had_crlf, has_interpreter })
+        let blanks = Some(&bytes[..bytes.len() - start.len()])
+            .filter(|it| has_interpreter && !it.is_empty());
+        let skipped_lines =
+            blanks.map(|blanks| blanks.iter().filter(|byte| **byte == b'\n').count());
+        Ok(Self { text: text.into(), had_crlf, has_interpreter, skipped_lines })
     }
+}
+
+/// What to say of a character that a word processor or a web page has put in place of a plain one.
+pub fn typographic_slip(text: &str) -> Option<String> {
+    text.chars().find_map(|c| {
+        let (name, plain) = match c {
+            '\u{2010}'..='\u{2012}' | '\u{2212}' => ("a typographic hyphen", "-"),
+            '\u{2013}' => ("an en dash", "- or --"),
+            '\u{2014}' | '\u{2015}' => ("an em dash", "--"),
+            '\u{2018}'..='\u{201b}' => ("a curly quote", "'"),
+            '\u{201c}'..='\u{201f}' | '\u{ab}' | '\u{bb}' => ("a curly quote", "\""),
+            '\u{a0}' | '\u{202f}' => ("a no-break space", "a space"),
+            '\u{200b}'..='\u{200d}' | '\u{ad}' | '\u{feff}' => {
+                ("an invisible character", "nothing")
+            }
+            _ => return None,
+        };
+        Some(format!("{c} (U+{:04X}) is {name}; type {plain} in its place", u32::from(c)))
+    })
 }
 
 /// The program of a `#!` line and its one optional argument, split as the kernel splits them.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, Demand, Dependencies, Name, OutputPattern, Refusal, Timestamp, limits};
+use crate::{Array, Demand, Dependencies, Mail, Name, OutputPattern, Refusal, Timestamp, limits};
 
 /// What a user asked for, apart from the script and the environment, which are stored by hash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,7 +25,14 @@ pub struct JobSpec {
     pub command: Vec<OsString>,
     pub workdir: OsString,
     pub umask: u32,
+    /// Its script has `#SBATCH` lines, and so may read Slurm's variables.
+    pub is_for_slurm: bool,
     pub io: Io,
+    pub mail: Option<Box<Mail>>,
+    /// A label, as Slurm scripts have for billing.
+    pub account: Option<String>,
+    /// Even a first attempt leaves what its output file holds.
+    pub appends: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +84,11 @@ impl JobSpec {
             command,
             workdir: "/".into(),
             umask: 0o022,
+            is_for_slurm: false,
             io,
+            mail: None,
+            account: None,
+            appends: false,
         }
     }
 
@@ -116,8 +127,14 @@ impl JobSpec {
             "a job's name cannot hold line breaks or other control characters",
         )?;
         Refusal::if_over("the job's name", self.name.len(), limits::JOB_NAME_BYTES)?;
+        Refusal::if_over(
+            "the account",
+            self.account.as_ref().map_or(0, String::len),
+            limits::JOB_NAME_BYTES,
+        )?;
         self.demand.check()?;
-        ensure(self.class.as_ref().is_none_or(Name::is_valid), "the class's name is malformed")?;
+        ensure(self.class.iter().all(Name::is_valid), "a name is malformed")?;
+        self.mail.iter().try_for_each(|mail| mail.check())?;
         ensure(
             self.after.list.len() <= limits::DEPENDENCIES,
             "the job has too many dependencies; depend on an array instead",

@@ -1,6 +1,6 @@
 //! What a node shows of jobs and of the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Array, Condition, Demand, Dependencies, Exit, Io, JobState, Name, Outlook, Reason, Reservation,
-    Resources, Service, Target, TaskResult, Timestamp, Voided,
+    Array, Card, Condition, Demand, Dependencies, Exit, Io, JobId, JobState, Lack, Name, Outlook,
+    Reason, Reservation, Resources, Service, Target, TaskResult, Timestamp, Usage, Voided,
 };
 
 /// How many tasks are in each state. States with none are left out.
@@ -45,9 +45,16 @@ pub struct JobView {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobDetail {
     pub array: Option<Array>,
+    pub account: Option<String>,
     pub after: Dependencies,
     pub begin: Option<Timestamp>,
     pub voided: Option<Voided>,
+    /// Over all its tasks and attempts, with what those that are running have used so far.
+    pub usage: Usage,
+    /// The time that those have run.
+    pub run_time: Duration,
+    /// On the first box of its latest grant.
+    pub charge: Option<Resources>,
     /// Only where it was asked for.
     pub outlook: Option<Outlook>,
     /// The tasks of an array that ended badly.
@@ -101,6 +108,12 @@ pub struct NodeView {
     pub addresses: Vec<SocketAddr>,
     pub capacity: Resources,
     pub used: Resources,
+    pub cards: Vec<CardView>,
+    /// It gets no jobs of some user, for failing those that succeed elsewhere.
+    pub is_suspect: bool,
+    pub lacks: BTreeSet<Lack>,
+    /// What people should know of it, in whole clauses.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +121,15 @@ pub struct Presence {
     pub condition: Condition,
     /// How far its wall clock is ahead of the cluster's time.
     pub clock_offset_ms: i64,
+    /// The cards that cannot be handed out, by position, and why.
+    pub withheld: Vec<(usize, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CardView {
+    pub card: Card,
+    pub jobs: Vec<JobId>,
+    pub withheld: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,6 +13,8 @@ use rota_transport::{Expulsion, KeyError, NetError};
 /// Why a node did not start, or stopped.
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
+    #[error("cannot make temporary folders in {}: {cause}; name another place with --scratch", path.display())]
+    Scratch { path: PathBuf, cause: io::Error },
     #[error("cannot use the folder {}: {cause}; choose another with --dir", dir.display())]
     Folder { dir: PathBuf, cause: io::Error },
     #[error(

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_agent::{Action, Agent, Uptime};
+use rota_format::decode_large;
 use rota_keeper::{Assignment, Directive, ORPHAN_CHECK, uptime};
 use rota_ledger::{Command, Ledger};
-use rota_model::{GrantId, Progress};
+use rota_model::{GrantId, Progress, Timestamp};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
 use crate::NodeError;
+use crate::host::wall_clock;
 use crate::lease::Confirmation;
 use crate::node::{Node, changed, update};
 use crate::supervisor::{Event, Supervisor};
@@ -39,7 +41,8 @@ pub(crate) async fn run(
     let mut replica = node.replica.clone();
     let mut executor = Executor { node: node.clone(), events, supervisors: BTreeMap::new() };
     markers.iter().for_each(|grant| executor.supervise(*grant, None));
-    let mut health = node.health.subscribe();
+    let (mut health, mut told_pause) = (node.health.subscribe(), None);
+    health.mark_changed();
     let (mut set_aside_for, mut set_aside_until) = (SET_ASIDE_FOR[0], None);
     loop {
         tokio::select! {
@@ -71,6 +74,12 @@ pub(crate) async fn run(
             }
         }
         agent.is_vacating = health.borrow_and_update().is_shutting_down;
+        let paused_until = health.borrow().paused_until;
+        if told_pause.replace(paused_until) != Some(paused_until) {
+            executor.supervisors.keys().for_each(|grant| {
+                executor.direct(*grant, Directive::Pause(as_uptime(paused_until)))
+            });
+        }
         let current = replica.borrow_and_update().clone();
         for action in agent.reconcile(&current.ledger, uptime()) {
             executor.perform(action, &current.ledger);
@@ -147,6 +156,11 @@ impl Executor {
     }
 }
 
+/// A keeper's clock cannot be set.
+fn as_uptime(paused_until: Option<Timestamp>) -> Uptime {
+    paused_until.map_or(Uptime::ZERO, |until| uptime() + until.since(wall_clock()))
+}
+
 fn assignment(
     node: &Node,
     ledger: &Ledger,
@@ -155,7 +169,15 @@ fn assignment(
 ) -> Option<Assignment> {
     let grant = ledger.grant(id)?;
     let job = ledger.job(grant.job)?;
-    let cards = grant.cards.iter().filter(|(on, _)| *on == node.id);
+    let (host, part) = (&ledger.member(node.id)?.host, grant.parts.first()?);
+    let own: Vec<_> = part.cards.iter().filter_map(|at| host.cards.get(at)).collect();
+    // With `--gpus`, the box may have cards that it does not offer.
+    let health = node.health.borrow();
+    let all: Vec<_> = host.cards.iter().chain(health.gpus.seen()).collect();
+    let others = all
+        .iter()
+        .filter(|card| own.iter().all(|ours| ours.uuid != card.uuid))
+        .filter_map(|card| card.minor);
     Some(Assignment {
         grant: id,
         job: job.id,
@@ -163,13 +185,21 @@ fn assignment(
         tasks: grant.tasks.clone(),
         attempt: grant.attempt,
         script: job.script.and_then(|digest| ledger.content(&digest).cloned()),
-        environment: ledger.content(&job.environment)?.clone(),
+        environment: decode_large(ledger.content(&job.environment)?).ok()?,
         user: job.owner.clone(),
         account: None,
         node: node.host.name.clone(),
         nodes: grant.parts.iter().map(|part| ledger.node_name(part.node)).collect(),
-        cpus: grant.parts.first()?.charge.cpus,
-        cards: (node.host.capacity.gpus > 0).then(|| cards.map(|(_, card)| *card).collect()),
+        charge: part.charge,
+        box_memory_bytes: host.capacity.memory_bytes,
+        site: node.site.clone(),
+        hidden_devices: others
+            .collect::<BTreeSet<_>>()
+            .iter()
+            .map(|minor| format!("/dev/nvidia{minor}").into())
+            .collect(),
+        paused_until: as_uptime(health.paused_until),
+        cards: (!all.is_empty()).then(|| own.iter().map(|card| card.uuid.clone()).collect()),
         time_limit: grant.shape.time_limit,
         node_dir: node.home.dir.clone(),
         boot: node.host.boot,

@@ -16,6 +16,7 @@ fn no_format_changes_unnoticed() {
     Golden::at("formats.golden")
         .file(home::IDENTITY)
         .file(home::ROSTER)
+        .file(home::PAUSE)
         .file(backup::FORMAT)
         .with::<Identity>("Identity")
         .with::<Cover>("Cover")

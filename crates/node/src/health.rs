@@ -10,13 +10,15 @@ use rota_model::{Condition, Presence, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use crate::checks::Finding;
+use crate::gpus::Sight;
 use crate::host::wall_clock;
 use crate::node::{Node, update};
 use crate::{NodeError, blocking};
 
 const DISK_REVIEW: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Health {
     /// A linearizable read has confirmed this node's copy since it started.
     pub is_confirmed: bool,
@@ -28,6 +30,10 @@ pub(crate) struct Health {
     pub is_leaving: bool,
     pub is_shutting_down: bool,
     pub awake_since: Uptime,
+    pub finding: Option<Finding>,
+    pub gpus: Sight,
+    /// By this box's wall clock, which a reboot does not reset.
+    pub paused_until: Option<Timestamp>,
 }
 
 impl Default for Health {
@@ -40,6 +46,9 @@ impl Default for Health {
             is_leaving: false,
             is_shutting_down: false,
             awake_since: uptime(),
+            finding: None,
+            gpus: Sight::NoDriver,
+            paused_until: None,
         }
     }
 }
@@ -49,28 +58,40 @@ pub(crate) struct Pulse {
     pub condition: Condition,
     pub wall_clock: Timestamp,
     pub awake_for: Duration,
+    pub withheld: Vec<(usize, String)>,
 }
 
 impl Pulse {
     /// `then` is what the cluster's time was when the pulse came.
     pub fn presence(self, then: Timestamp) -> Presence {
         let clock_offset_ms = self.wall_clock.0.wrapping_sub(then.0).cast_signed();
-        Presence { condition: self.condition, clock_offset_ms }
+        Presence { condition: self.condition, clock_offset_ms, withheld: self.withheld }
     }
 }
 
 impl Node {
     pub fn pulse(&self) -> Pulse {
         let health = self.health.borrow();
+        let replica = self.replica.borrow();
+        let policy = replica.ledger.shared_policy();
+        let finding =
+            health.finding.as_ref().filter(|finding| Arc::ptr_eq(&finding.policy, policy));
         let condition = match &health.launch_failure {
             _ if health.is_leaving => Condition::Leaving,
+            _ if health.paused_until.is_some_and(|until| wall_clock() < until) => Condition::Paused,
             _ if !health.is_confirmed => Condition::Starting,
             _ if health.is_disk_low => Condition::LowDisk,
             Some(failure) => Condition::CannotLaunch(failure.clone()),
-            None => Condition::Fit,
+            None if !policy.has_checks_for(&self.host.name) => Condition::Fit,
+            None => finding.map_or(Condition::Starting, |finding| finding.condition.clone()),
         };
         Pulse {
             condition,
+            withheld: replica
+                .ledger
+                .member(self.id)
+                .map(|me| health.gpus.withheld(&me.host.cards))
+                .unwrap_or_default(),
             wall_clock: wall_clock(),
             awake_for: uptime().saturating_sub(health.awake_since),
         }

@@ -15,7 +15,7 @@ use rota_format::SocketDir;
 use rota_format::file::{self, AtPath, FileError, Format};
 use rota_ledger::Charter;
 use rota_model::api::SOCKET;
-use rota_model::{Blob, Digest, NodeId, Roster, Trust};
+use rota_model::{Blob, Digest, NodeId, Roster, Timestamp, Trust};
 use rota_store::{LOG_DIR, Reserve};
 use rota_transport::{Credentials, Expulsion};
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::{NodeError, lock};
 
 pub(crate) const IDENTITY: Format = Format { magic: *b"rotaself", version: 1 };
+pub(crate) const PAUSE: Format = Format { magic: *b"rotapaus", version: 1 };
 pub(crate) const ROSTER: Format = Format { magic: *b"rotapeer", version: 1 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,6 +162,14 @@ impl Home {
 
     pub fn save_roster(&self, roster: &Roster) -> Result<(), FileError> {
         self.reserve.spend(|| ROSTER.save(&self.dir.join("roster"), roster))
+    }
+
+    pub fn pause(&self) -> Option<Timestamp> {
+        PAUSE.load(&self.dir.join("pause")).ok().flatten().flatten()
+    }
+
+    pub fn save_pause(&self, until: Option<Timestamp>) -> Result<(), FileError> {
+        self.reserve.spend(|| PAUSE.save(&self.dir.join("pause"), &until))
     }
 
     pub fn leave(&self) {

@@ -1,13 +1,20 @@
 //! What this box is and has.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::SystemTime;
 
 use nix::net::if_::InterfaceFlags;
+use nix::unistd::{AccessFlags, access};
+use procfs::process::Process;
 use procfs::{Current, Meminfo};
-use rota_model::{BootId, Resources, Timestamp};
+use rota_keeper::{Cgroup, Site};
+use rota_model::{BootId, Lack, Resources, Timestamp};
 
 use crate::NodeError;
+use crate::leader::herald::sendmail;
 
 /// `rota` on a telephone's keys.
 pub const DEFAULT_PORT: u16 = 7682;
@@ -31,7 +38,6 @@ pub(crate) fn name() -> Result<String, NodeError> {
 pub(crate) fn capacity(
     cpus: Option<u32>,
     memory_bytes: Option<u64>,
-    gpus: u32,
 ) -> Result<Resources, NodeError> {
     let found_cpus = std::thread::available_parallelism().map_err(undetected("CPUs"))?.get();
     let found_bytes = Meminfo::current().map_err(undetected("memory"))?.mem_total;
@@ -40,8 +46,32 @@ pub(crate) fn capacity(
     Ok(Resources {
         cpus: cpus.unwrap_or(found_cpus.try_into().unwrap_or(u32::MAX)),
         memory_bytes: memory_bytes.unwrap_or(usable_bytes),
-        gpus,
+        gpus: 0,
     })
+}
+
+pub(crate) fn site(node_dir: &Path, scratch: Option<&Path>) -> Result<Site, NodeError> {
+    const CAP_SYS_ADMIN: u64 = 1 << 21;
+    let scratch = scratch.map_or_else(std::env::temp_dir, Path::to_owned);
+    let usable =
+        scratch.canonicalize().and_then(|dir| Ok(access(&dir, AccessFlags::W_OK).map(|()| dir)?));
+    let usable = usable.map_err(|cause| NodeError::Scratch { path: scratch, cause })?;
+    let (folder, me) = (node_dir.metadata()?, Process::myself().and_then(|me| me.status()));
+    Ok(Site {
+        tree: Cgroup::tree(&format!("rota-{}-{}", folder.dev(), folder.ino())),
+        scratch: usable,
+        has_namespaces: me.is_ok_and(|status| status.capeff & CAP_SYS_ADMIN != 0),
+    })
+}
+
+pub(crate) fn lacks(site: &Site) -> BTreeSet<Lack> {
+    let abilities = [
+        (Lack::MemoryLimits, site.tree.is_some()),
+        (Lack::CpuLimits, site.tree.as_ref().is_some_and(Cgroup::limits_cpus)),
+        (Lack::Mail, sendmail().is_some()),
+        (Lack::Namespaces, site.has_namespaces),
+    ];
+    abilities.into_iter().filter(|(_, has)| !has).map(|(lack, _)| lack).collect()
 }
 
 pub(crate) fn boot() -> Result<BootId, NodeError> {

@@ -1,13 +1,14 @@
 //! Keeps this node announced, and its jobs' leases renewed.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_agent::Uptime;
 use rota_keeper::uptime;
-use rota_ledger::{Command, Ledger};
-use rota_model::{Host, Refusal};
+use rota_ledger::{Command, Ledger, Meter};
+use rota_model::{Host, Refusal, Resources};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
@@ -39,9 +40,13 @@ pub(crate) async fn renew(
         if !had_quorum {
             continue;
         }
-        let host = Host { addresses: host::addresses(node.listen)?, ..node.host.clone() };
+        let addresses = host::addresses(node.listen)?;
+        let host = offer(&node, &read.ledger, &addresses);
         let is_announced = |ledger: &Ledger| {
-            ledger.member(node.id).is_some_and(|member| member.is_in_touch() && member.host == host)
+            let is_current = |host: &Host| *host == offer(&node, ledger, &addresses);
+            ledger
+                .member(node.id)
+                .is_some_and(|member| member.is_in_touch() && is_current(&member.host))
         };
         if !is_announced(&read.ledger) {
             match node.propose(&Command::Announce { node: node.id, host: host.clone() }).await {
@@ -64,8 +69,24 @@ pub(crate) async fn renew(
             .await?;
         }
         let is_urgent = |ledger: &Ledger| !is_announced(ledger) || period(&node, ledger) < current;
-        let _ = timeout(current, node.until(|ledger| is_urgent(ledger).then_some(()))).await;
+        let mut health = node.health.subscribe();
+        let gpus = health.borrow().gpus.clone();
+        tokio::select! {
+            _ = timeout(current, node.until(|ledger| is_urgent(ledger).then_some(()))) => {}
+            _ = health.wait_for(|health| health.gpus != gpus) => {}
+        }
     }
+}
+
+/// The box as it is now, less what the policy keeps for its owner.
+fn offer(node: &Node, ledger: &Ledger, addresses: &[SocketAddr]) -> Host {
+    let known = ledger.member(node.id).map_or(&[][..], |me| &me.host.cards);
+    let is_in_use = (0..known.len()).any(|at| ledger.used(&Meter::Card(node.id, at)) > 0);
+    let cards = node.health.borrow().gpus.cards(known, is_in_use, node.most_gpus);
+    let kept =
+        ledger.policy().node(&node.host.name).map(|settings| settings.keep).unwrap_or_default();
+    let capacity = Resources { gpus: cards.len() as u32, ..node.host.capacity.minus(kept) };
+    Host { addresses: addresses.to_vec(), capacity, cards, ..node.host.clone() }
 }
 
 fn period(node: &Node, ledger: &Ledger) -> Duration {

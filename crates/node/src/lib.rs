@@ -5,6 +5,7 @@
 
 mod accounts;
 mod archive;
+mod checks;
 mod clients;
 mod consensus;
 mod departure;
@@ -14,8 +15,10 @@ mod error;
 mod executor;
 #[cfg(test)]
 mod formats;
+mod gpus;
 mod health;
 mod home;
+mod hook;
 mod host;
 mod join;
 mod leader;
@@ -30,6 +33,7 @@ mod views;
 
 pub use enroll::recover_stopped;
 pub use error::NodeError;
+pub use gpus::{GPU_PROBE_ARGUMENT, run_gpu_probe};
 pub use host::DEFAULT_PORT;
 pub use rota_transport::Invitation;
 pub use start::{Options, run};

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use rota_keeper::{Work, Zygote};
+use rota_keeper::{Site, Work, Zygote};
 use rota_ledger::Ledger;
 use rota_model::{Blob, Host, NodeId, Trust};
 use rota_store::Replica;
@@ -42,6 +42,9 @@ pub(crate) struct Node {
 
     pub health: watch::Sender<Health>,
     pub accounts: Accounts,
+    /// How many of the box's GPUs jobs may have.
+    pub most_gpus: Option<u32>,
+    pub site: Site,
     pub work: Work,
     pub zygote: Arc<Mutex<Zygote>>,
     /// Sent on after each new start marker.

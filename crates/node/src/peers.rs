@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use rota_format::Link;
 use rota_ledger::Command;
-use rota_model::{GrantId, NodeId, Roster};
+use rota_model::{GrantId, NodeId, Notice, Roster};
 use rota_transport::{Caller, Calls, Network};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::consensus::{self, RaftCall};
 use crate::health::Pulse;
+use crate::leader::herald;
 use crate::node::Node;
 use crate::{NodeError, join};
 
@@ -45,6 +46,10 @@ pub(crate) enum Call {
     Attach(GrantId),
     /// Answered by whether this task has opened its output file.
     HasOpened(GrantId, u32),
+    /// Answered by the `Usage` of these grants so far.
+    Usage(Vec<GrantId>),
+    /// Answered by whether sendmail took it.
+    Mail(Notice),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,7 +68,12 @@ impl Call {
             Self::Raft(call) => call.priority(),
             Self::Pulse => 3,
             Self::Propose(..) | Self::Barrier(_) | Self::MayLeave | Self::Roll => 1,
-            Self::History(_) | Self::Read { .. } | Self::Attach(_) | Self::HasOpened(..) => 0,
+            Self::History(_)
+            | Self::Read { .. }
+            | Self::Attach(_)
+            | Self::HasOpened(..)
+            | Self::Usage(_)
+            | Self::Mail(_) => 0,
         }
     }
 
@@ -130,6 +140,8 @@ async fn answer(node: &Arc<Node>, peer: NodeId, mut link: Link) -> io::Result<()
         Call::HasOpened(grant, task) => {
             link.tx.send(&node.has_opened_output(grant, task).await?).await
         }
+        Call::Usage(grants) => link.tx.send(&node.usage_here(&grants).await).await,
+        Call::Mail(notice) => link.tx.send(&herald::send_mail(&notice).await).await,
         Call::History(serials) => {
             let page = node.archive.with(|history| history.page_of(serials)).await;
             link.tx.send(&page.map_err(io::Error::other)?).await

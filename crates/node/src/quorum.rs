@@ -42,14 +42,21 @@ struct Survivors {
     no_quorum: NoQuorum,
 }
 
+pub(crate) fn cluster(present: &BTreeMap<NodeId, Presence>, voters: usize) -> Cluster {
+    let fit = present.iter().filter(|(_, presence)| presence.condition == Condition::Fit);
+    let withheld = present.iter().filter(|(_, presence)| !presence.withheld.is_empty());
+    let withheld =
+        withheld.map(|(id, presence)| (*id, presence.withheld.iter().map(|(at, _)| *at).collect()));
+    Cluster { ready: fit.map(|(id, _)| *id).collect(), voters, withheld: withheld.collect() }
+}
+
 impl Read {
     pub fn fresh(self) -> Result<Self, Failure> {
         self.leader.clone().map(|_| self).map_err(Failure::NoQuorum)
     }
 
     pub fn cluster(&self) -> Cluster {
-        let fit = self.present.iter().filter(|(_, presence)| presence.condition == Condition::Fit);
-        Cluster { ready: fit.map(|(id, _)| *id).collect(), voters: self.electorate.len() }
+        cluster(&self.present, self.electorate.len())
     }
 
     pub fn reasons(&self) -> Reasons {

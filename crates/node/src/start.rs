@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rota_keeper::{Work, Zygote};
+use rota_keeper::{Cgroup, Site, Work, Zygote};
 use rota_ledger::{Charter, Command, Newcomer};
 use rota_model::{Host, Life, Release, check_node_name};
 use rota_transport::{Invitation, Network, key_digest, random, sha256};
@@ -18,12 +18,14 @@ use tokio::task::JoinSet;
 use crate::accounts::Accounts;
 use crate::archive::{self, Archive};
 use crate::enroll::{self, Course};
+use crate::gpus::Probe;
+use crate::health::Health;
 use crate::home::{Home, Identity, Stage};
 use crate::leader::{self, Contacts};
 use crate::node::Node;
 use crate::{
-    DEFAULT_PORT, NodeError, clients, consensus, departure, discovery, executor, health, host,
-    lease, logind, peers,
+    DEFAULT_PORT, NodeError, checks, clients, consensus, departure, discovery, executor, gpus,
+    health, host, lease, logind, peers,
 };
 
 /// A name or an address that is left out stays what it was. The rest is detected at each start.
@@ -33,8 +35,10 @@ pub struct Options {
     pub listen: Option<SocketAddr>,
     pub name: Option<String>,
     pub cpus: Option<u32>,
-    pub gpus: u32,
+    pub gpus: Option<u32>,
     pub memory_bytes: Option<u64>,
+    /// Where the jobs' temporary folders go.
+    pub scratch: Option<PathBuf>,
     pub join: Option<Invitation>,
     /// Whether to join in place of a member of the same name that is down.
     pub replace: bool,
@@ -52,18 +56,20 @@ type Tasks = JoinSet<Result<Infallible, NodeError>>;
 
 /// Runs a node until SIGTERM or SIGINT. Its jobs go on.
 pub fn run(options: &Options) -> Result<(), NodeError> {
-    let zygote = Arc::new(Mutex::new(Zygote::default()));
+    let home = Arc::new(Home::claim(&options.dir)?);
+    let site = host::site(&home.dir, options.scratch.as_deref())?;
+    let zygote = Arc::new(Mutex::new(Zygote::new(site.tree.clone())));
     // Each waiting client and each running job holds a descriptor.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).map_err(std::io::Error::from)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).map_err(std::io::Error::from)?;
-    let home = Arc::new(Home::claim(&options.dir)?);
     loop {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let end = runtime.block_on(serve(options, &home, zygote.clone()));
+        let end = runtime.block_on(serve(options, &home, (&site, zygote.clone())));
         if !matches!(end, Ok(End::StartOver)) {
             // A thread may be stuck on a hung mount.
             runtime.shutdown_timeout(Duration::from_secs(1));
             home.leave();
+            site.tree.iter().for_each(Cgroup::remove_if_empty);
             return end.map(drop);
         }
     }
@@ -72,7 +78,7 @@ pub fn run(options: &Options) -> Result<(), NodeError> {
 async fn serve(
     options: &Options,
     home: &Arc<Home>,
-    zygote: Arc<Mutex<Zygote>>,
+    keeping: (&Site, Arc<Mutex<Zygote>>),
 ) -> Result<End, NodeError> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -83,7 +89,7 @@ async fn serve(
         }
     });
     let (node, mut tasks) = tokio::select! {
-        started = start(options, home, zygote) => started?,
+        started = start(options, home, keeping) => started?,
         () = &mut stop => return Ok(End::Stop),
     };
     let end = tokio::select! {
@@ -102,7 +108,7 @@ async fn serve(
 async fn start(
     options: &Options,
     home: &Arc<Home>,
-    zygote: Arc<Mutex<Zygote>>,
+    (site, zygote): (&Site, Arc<Mutex<Zygote>>),
 ) -> Result<(Arc<Node>, Tasks), NodeError> {
     let saved = enroll::saved_identity(options, home)?;
     let course = enroll::choose_course(options, home, saved.clone())?;
@@ -111,7 +117,7 @@ async fn start(
     let socket =
         rota_transport::bind(address).map_err(|cause| NodeError::Listen { address, cause })?;
     let listen = socket.local_addr()?;
-    let host = describe_host(options, saved, listen)?;
+    let host = describe_host(options, saved, listen, site)?;
 
     // A client waits for a new node instead of finding none. A used one may wait long to heal.
     let listener = (!matches!(course, Course::Resume(_))).then(|| home.listen()).transpose()?;
@@ -122,6 +128,7 @@ async fn start(
         log.seize(*id).await?;
     }
 
+    let (probe, gpus) = Probe::start().await;
     let last_index = log.last_index();
     let roster = home.roster().unwrap_or_default();
     let (network, calls) = Network::start(socket, (*id, host.life), credentials, roster)?;
@@ -143,8 +150,14 @@ async fn start(
         doubt: Notify::new(),
         office: watch::Sender::default(),
         contacts,
-        health: watch::Sender::default(),
+        health: watch::Sender::new(Health {
+            gpus,
+            paused_until: home.pause(),
+            ..Health::default()
+        }),
         accounts: Accounts::default(),
+        most_gpus: options.gpus,
+        site: site.clone(),
         work: Work::open(&home.dir)?,
         zygote,
         marked: watch::Sender::default(),
@@ -173,6 +186,9 @@ async fn start(
     ));
     tasks.spawn(departure::heed_expulsion(node.clone()));
     tasks.spawn(health::watch_disk(node.clone()));
+    tasks.spawn(checks::watch(node.clone()));
+    tasks.spawn(gpus::watch(node.clone(), probe));
+    tasks.spawn(logind::keep_awake(node.clone()));
     tasks.spawn(logind::heed(node.clone()));
     tasks.spawn(lease::renew(node.clone(), confirm));
     tasks.spawn(executor::run(node.clone(), confirmations));
@@ -187,6 +203,7 @@ fn describe_host(
     options: &Options,
     saved: Option<Identity>,
     listen: SocketAddr,
+    site: &Site,
 ) -> Result<Host, NodeError> {
     let lives = saved.as_ref().map_or(0, |saved| saved.lives);
     let name =
@@ -195,10 +212,12 @@ fn describe_host(
     Ok(Host {
         name,
         addresses: host::addresses(listen)?,
-        capacity: host::capacity(options.cpus, options.memory_bytes, options.gpus)?,
+        capacity: host::capacity(options.cpus, options.memory_bytes)?,
+        cards: Vec::new(),
         boot: host::boot()?,
         life: Life { number: lives + 1, nonce: u64::from_le_bytes(random()) },
         release: Release::default(),
+        lacks: host::lacks(site),
     })
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rota_format::Link;
 use rota_keeper::{Assignment, Call, Directive, News, Order};
-use rota_model::{GrantId, Progress};
+use rota_model::{GrantId, Progress, Usage};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -175,6 +175,16 @@ impl Node {
     ) -> io::Result<bool> {
         let node = self.clone();
         Ok(blocking(move || node.work.has_opened_output(grant, task)).await?)
+    }
+
+    pub async fn usage_here(&self, grants: &[GrantId]) -> Usage {
+        let mut total = Usage::default();
+        for grant in grants {
+            if let Ok(mut keeper) = self.work.call(*grant, Call::Usage).await {
+                total = total.and(keeper.rx.recv().await.unwrap_or_default());
+            }
+        }
+        total
     }
 
     /// A link to a process that reads `path` as `user`.

@@ -15,7 +15,11 @@ const PASSES: usize = 2000;
 fn ledger(waiting: usize) -> (Ledger, Cluster) {
     let mut lab = Lab::new(&[16; 12]);
     lab.set_policy("licenses.matlab.total = 4");
-    let cluster = Cluster { ready: lab.ledger.members().map(|(id, _)| id).collect(), voters: 3 };
+    let cluster = Cluster {
+        ready: lab.ledger.members().map(|(id, _)| id).collect(),
+        voters: 3,
+        ..Cluster::default()
+    };
     let submit = |lab: &mut Lab, count| {
         for number in 0..count {
             let new = job(SHAPES[number / USERS % SHAPES.len()]);

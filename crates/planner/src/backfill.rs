@@ -17,11 +17,17 @@ const TOLERANCE: Duration = Duration::from_secs(300);
 /// So may one whose order key is this much smaller, since it is likely to be gone in a moment.
 const FAR_AHEAD: f64 = 1.5;
 
+/// Of the heads that are not the first in their line.
+const MOST_FURTHER_HEADS: usize = 4;
+
 /// The first in line for something, with what it is waiting for. Unlike a booking it lasts only for
 /// one decision.
 pub(crate) struct Head {
     pub job: JobId,
     line: Line,
+    user: usize,
+    /// Otherwise it is only its user's first, and stops only those of a lower tier.
+    is_first: bool,
     keys: Keys,
     start: Timestamp,
     pub keep: Keep,
@@ -84,7 +90,7 @@ impl Pass<'_> {
         let keys = self.candidates.iter().map(|it| {
             let fill =
                 if pool.has_free_boxes(it) { f64::from(it.charge().cpus) / free } else { 0.0 };
-            Keys::of(self.ledger, it, &standings[it.user], fill.min(1.0))
+            Keys::of(self.ledger, it, &standings[it.rival], fill.min(1.0))
         });
         keys.collect()
     }
@@ -106,19 +112,33 @@ impl Pass<'_> {
             .collect();
         order.sort_by(|&a, &b| self.compare(a, b, keys, |keys| keys.head));
         let mut heads: Vec<Head> = Vec::new();
+        let fitting = self.candidates.iter().zip(keys).filter(|(it, _)| pool.has_free_boxes(it));
+        let last_tier = fitting.map(|(_, keys)| keys.tier).reduce(|a, b| if a < b { b } else { a });
         for at in order {
             let candidate = &self.candidates[at];
             let shortage = pool.shortage(candidate);
             let (line, priority) =
                 (Line::of(candidate, shortage.as_ref()), candidate.priority(self.ledger));
-            if heads.iter().any(|head| head.line == line)
-                || taken.iter().any(|(other, theirs)| *other == line && *theirs >= priority)
-            {
+            let is_first = heads.iter().all(|head| head.line != line)
+                && taken.iter().all(|(other, theirs)| *other != line || *theirs < priority);
+            // A flood must not take each CPU that frees up from a user who needs two.
+            let is_wronged = last_tier.is_some_and(|tier| keys[at].tier < tier)
+                && heads.iter().all(|head| head.user != candidate.rival)
+                && heads.iter().filter(|head| !head.is_first).count() < MOST_FURTHER_HEADS;
+            if !is_first && !is_wronged {
                 continue;
             }
             let ahead: Vec<_> = heads.iter().map(|head| &head.keep).collect();
             if let Some((start, keep)) = awaited(pool, candidate, shortage, &ahead) {
-                heads.push(Head { job: candidate.job, line, keys: keys[at], start, keep });
+                heads.push(Head {
+                    job: candidate.job,
+                    line,
+                    user: candidate.rival,
+                    is_first,
+                    keys: keys[at],
+                    start,
+                    keep,
+                });
             }
         }
         heads
@@ -137,7 +157,8 @@ impl Pass<'_> {
         let is_ahead = move |head: &&Head| {
             let is_brief = has_limit && end <= head.start + TOLERANCE + head.start.since(now) / 3;
             let may_pass = is_brief || keys.order < head.keys.order - FAR_AHEAD;
-            head.keys.tier < keys.tier || (head.keys.tier == keys.tier && !may_pass)
+            head.keys.tier < keys.tier
+                || (head.keys.tier == keys.tier && head.is_first && !may_pass)
         };
         let heads = heads.iter().take_while(move |head| head.job != job).filter(is_ahead);
         heads.map(|head| (head.job, &head.keep))

@@ -1,8 +1,9 @@
 use std::cell::{Cell, OnceCell};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rota_ledger::{Booking, Ledger, Part, Shape};
-use rota_model::{JobId, Resources, Timestamp};
+use rota_model::{Cards, JobId, NodeId, Resources, Timestamp};
 
 use crate::order::RunTime;
 use crate::pool::Boxes;
@@ -15,12 +16,16 @@ pub(crate) struct Candidate {
     pub starves_at: Timestamp,
     pub shape: Arc<Shape>,
     pub booking: Option<Arc<Booking>>,
-    /// A position in the pass's users.
-    pub user: usize,
+    /// A position in the pass's rivals.
+    pub rival: usize,
     /// The usable boxes that could run it, each with its position among them.
     pub offers: Vec<(usize, Part)>,
+    /// The usable cards that suit it on each of those, if it needs any.
+    pub cards: BTreeMap<NodeId, Cards>,
     /// Its largest fraction of anything that users compete for.
     pub width: f64,
+    /// It needs more than CPUs and memory: a GPU, a seat, a resource or a place in a capped class.
+    pub is_special: bool,
     /// The fraction of the cluster that those boxes make up.
     pub reach: f64,
     /// How many tasks like it are in line.
@@ -33,14 +38,24 @@ pub(crate) struct Candidate {
 impl Candidate {
     /// Of no job so far.
     pub fn new(ledger: &Ledger, boxes: &Boxes, shape: &Arc<Shape>) -> Self {
+        let mut cards = BTreeMap::new();
         let usable = boxes.usable.iter().enumerate();
         let usable = usable.filter(|(_, (node, _))| !shape.shunned.contains(node));
         let offers = usable.filter_map(|(at, &(node, _))| {
-            let charge = shape.offer(&ledger.member(node)?.host, ledger.policy()).ok()?;
-            Some((at, Part { node, charge }))
+            let host = &ledger.member(node)?.host;
+            let charge = shape.offer(host, ledger.policy()).ok()?;
+            if shape.demand.gpus > 0 {
+                let usable = shape.demand.card.among(&host.cards).without(boxes.withheld(node));
+                cards.insert(
+                    node,
+                    Some(usable).filter(|usable| usable.count() >= shape.demand.gpus)?,
+                );
+            }
+            Some((at, Part::new(node, charge)))
         });
         let offers: Vec<_> = offers.filter(|_| ledger.check_time(shape).is_ok()).collect();
         let charges = offers.iter().take(shape.demand.nodes as usize).map(|(_, part)| part.charge);
+        let width = ledger.width(shape, charges.sum(), boxes.pool);
         let cpus = offers.iter().map(|(at, _)| f64::from(boxes.usable[*at].1.cpus));
         Self {
             job: JobId(0),
@@ -48,10 +63,12 @@ impl Candidate {
             starves_at: ledger.now(),
             shape: shape.clone(),
             booking: None,
-            user: 0,
-            width: ledger.width(shape, charges.sum(), boxes.pool).fraction(),
+            rival: 0,
+            width: width.dominant.fraction(),
+            is_special: width.dominant > width.plain,
             reach: cpus.sum::<f64>() / f64::from(boxes.pool.cpus.max(1)),
             offers,
+            cards,
             backlog: 1,
             is_shelved: Cell::new(false),
             estimate: OnceCell::new(),
@@ -67,6 +84,11 @@ impl Candidate {
         let mut shared = self.shape.shared_claims(self.charge(), ledger.policy());
         self.offers.len() >= self.nodes()
             && shared.all(|(meter, amount)| ledger.capacity(&meter) >= amount)
+    }
+
+    pub fn can_use(&self, part: &Part) -> bool {
+        self.offers.iter().any(|(_, offer)| (offer.node, offer.charge) == (part.node, part.charge))
+            && self.cards.get(&part.node).is_none_or(|usable| usable.covers(part.cards))
     }
 
     /// On the smallest boxes that could run it.

@@ -41,7 +41,9 @@ pub(crate) fn forecast(
             ends.insert((likely_end(&ledger, grant), id));
             known = id;
         }
-        effort += LEAST_EFFORT + ledger.queues().count() * cluster.ready.len().isqrt();
+        effort += LEAST_EFFORT
+            + (ledger.queues().count() + 4 * ledger.bookings().count())
+                * cluster.ready.len().isqrt();
         if effort > EFFORT {
             return Some(Estimate::After(ledger.now()));
         }

@@ -56,7 +56,9 @@ impl<'a> Kept<'a> {
                     capacity.slice(if capacity.cpus > capacity.gpus { cards } else { 0 }).amounts();
                 amounts.map(|(measure, amount)| (Meter::Box(node, measure), amount))
             };
-            beside(capacity.gpus).into_iter().for_each(|claim| kept.add(claim));
+            beside(capacity.gpus.saturating_sub(boxes.withheld(node).count()))
+                .into_iter()
+                .for_each(|claim| kept.add(claim));
             for (grant, cards) in ledger.holders(&Meter::Box(node, Measure::Gpus)) {
                 for claim in beside(cards as u32) {
                     kept.keep.discount(claim, Timestamp(0)..grant.until);
@@ -66,13 +68,17 @@ impl<'a> Kept<'a> {
         kept
     }
 
-    /// The room stays on the smallest boxes. One that moved with what is free would be scattered
+    /// The room stays on the smallest boxes that have no reservation. One that moved with what is free would be scattered
     /// over boxes that a wide job needs whole.
     fn room(ledger: &Ledger, boxes: &Boxes, class: &'a Class, others: &[Self]) -> Self {
         let mut kept = Self::new(Purpose::Room(class));
+        let mut nodes: Vec<_> = boxes.usable.iter().map(|(node, _)| *node).collect();
+        nodes.sort_by_cached_key(|node| {
+            ledger.reservations().any(|(_, it)| it.covers(&ledger.node_name(*node)))
+        });
         let has_memory = class.room.iter().any(|(measure, _)| *measure == Measure::Memory);
         for (measure, cap) in &class.room {
-            let on_boxes = boxes.usable.iter().map(|(node, _)| Meter::Box(*node, measure.clone()));
+            let on_boxes = nodes.iter().map(|node| Meter::Box(*node, measure.clone()));
             let meters: Vec<_> = match measure {
                 Measure::Named(name) if !ledger.policy().is_per_node(name) => {
                     vec![Meter::Cluster(name.clone())]

@@ -5,7 +5,9 @@
 
 mod backfill;
 mod candidate;
+mod cards;
 mod clock;
+mod doubts;
 mod forecast;
 mod kept;
 mod leases;

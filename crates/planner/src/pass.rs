@@ -1,9 +1,9 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_ledger::{Booking, Command, HORIZON, Job, LEEWAY, Ledger, Placement, Shape};
-use rota_model::{Io, JobId, NodeId, Timestamp};
+use rota_model::{Cards, Io, JobId, NodeId, Timestamp};
 
 use crate::candidate::Candidate;
 use crate::pool::{Boxes, Fit, Pool};
@@ -21,6 +21,8 @@ pub struct Cluster {
     /// The nodes that it is hearing from, and that say they are fit for work.
     pub ready: BTreeSet<NodeId>,
     pub voters: usize,
+    /// The GPUs that are in use outside rota, or broken.
+    pub withheld: BTreeMap<NodeId, Cards>,
 }
 
 #[derive(Debug, Default)]
@@ -46,7 +48,9 @@ pub(crate) struct Pass<'a> {
     pub ledger: &'a mut Ledger,
     cluster: &'a Cluster,
     pub boxes: Boxes,
-    pub users: Vec<Arc<str>>,
+    /// A user competes apart with jobs that need something special, so that whoever has the only
+    /// GPU still gets CPUs.
+    pub rivals: Vec<(Arc<str>, bool)>,
     pub candidates: Vec<Candidate>,
     pub plan: Plan,
     looks: usize,
@@ -62,8 +66,8 @@ impl<'a> Pass<'a> {
 
     fn without_candidates(ledger: &'a mut Ledger, cluster: &'a Cluster) -> Self {
         let (boxes, plan) = (Boxes::new(ledger, cluster), Plan::default());
-        let (users, candidates) = Default::default();
-        Self { ledger, cluster, boxes, users, candidates, plan, looks: 0 }
+        let (rivals, candidates) = Default::default();
+        Self { ledger, cluster, boxes, rivals, candidates, plan, looks: 0 }
     }
 
     fn may_have_work(&self) -> bool {
@@ -92,12 +96,13 @@ impl<'a> Pass<'a> {
     }
 
     fn candidate(&mut self, shape: &Arc<Shape>) -> Candidate {
-        let user = self.users.iter().rposition(|user| *user == shape.user).unwrap_or_else(|| {
-            self.users.push(shape.user.clone());
-            self.users.len() - 1
-        });
         let mut candidate = Candidate::new(self.ledger, &self.boxes, shape);
-        candidate.user = user;
+        let rival = (shape.user.clone(), candidate.is_special);
+        candidate.rival =
+            self.rivals.iter().rposition(|other| *other == rival).unwrap_or_else(|| {
+                self.rivals.push(rival);
+                self.rivals.len() - 1
+            });
         candidate
     }
 
@@ -114,9 +119,12 @@ impl<'a> Pass<'a> {
         let Some(queue) = self.ledger.queue(&candidate.shape) else { return };
         let Some(&(since, id)) = queue.get_min() else { return };
         let tasks = self.ledger.job(id).map_or(1, |job| job.queued.len());
-        (candidate.job, candidate.since, candidate.booking) = (id, since, None);
-        candidate.starves_at = since + candidate.shape.promise_after(self.ledger.policy());
         candidate.backlog = tasks.saturating_add(queue.len() as u32 - 1);
+        (candidate.job, candidate.since, candidate.booking) = (id, since, None);
+        if let Some(time) = candidate.avoid_doubtful_boxes(self.ledger) {
+            self.wake_at(time);
+        }
+        candidate.starves_at = since + candidate.shape.promise_after(self.ledger.policy());
         self.candidates.push(candidate);
     }
 
@@ -170,7 +178,7 @@ impl<'a> Pass<'a> {
         let (job, start) = (self.candidates[at].job, fit.start);
         let command = match start <= self.ledger.now() {
             true => self.placement(&self.candidates[at], fit).map(Command::Grant),
-            false => Some(Command::Book { job, start, nodes: fit.nodes() }),
+            false => Some(Command::Book { job, start, sites: fit.sites() }),
         };
         if !command.is_some_and(|command| self.decide(command)) {
             return false;
@@ -190,13 +198,14 @@ impl<'a> Pass<'a> {
 
     fn placement(&self, candidate: &Candidate, fit: &Fit) -> Option<Placement> {
         let job = self.ledger.job(candidate.job)?;
-        let mut others = fit.nodes();
-        let node = others.remove(0);
+        let mut others = fit.sites();
+        let (node, cards) = others.remove(0);
         Some(Placement {
             job: job.id,
-            tasks: range::next(job, self.slots(candidate)),
+            tasks: range::next(job, self.slots(candidate), range::is_safe(job, node, candidate)),
             node,
             boot: self.ledger.member(node)?.host.boot,
+            cards,
             others,
             leased: self.is_leased(job),
         })

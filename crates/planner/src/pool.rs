@@ -1,7 +1,9 @@
 //! Where and when a job fits.
 
+use std::collections::BTreeMap;
+
 use rota_ledger::{Claim, Keep, Ledger, NEVER, Part, Timeline};
-use rota_model::{NodeId, Resources, Timestamp};
+use rota_model::{Cards, NodeId, Resources, Timestamp};
 
 use crate::Cluster;
 use crate::candidate::Candidate;
@@ -14,6 +16,7 @@ pub(crate) struct Boxes {
     /// Of all members.
     pub pool: Resources,
     pub usable_fraction: f64,
+    pub withheld: BTreeMap<NodeId, Cards>,
 }
 
 /// One state of the ledger, between two decisions of a pass.
@@ -21,7 +24,7 @@ pub(crate) struct Pool<'a> {
     pub ledger: &'a Ledger,
     pub timeline: Timeline<'a>,
     pub kept: Vec<Kept<'a>>,
-    boxes: &'a Boxes,
+    pub boxes: &'a Boxes,
     /// On each usable box.
     free: Vec<Resources>,
 }
@@ -45,7 +48,16 @@ impl Boxes {
         usable.sort_by_key(|(_, capacity)| size(*capacity));
         let (pool, cpus) =
             (ledger.pool(), usable.iter().map(|(_, capacity)| f64::from(capacity.cpus)));
-        Self { usable_fraction: cpus.sum::<f64>() / f64::from(pool.cpus.max(1)), usable, pool }
+        Self {
+            usable_fraction: cpus.sum::<f64>() / f64::from(pool.cpus.max(1)),
+            usable,
+            pool,
+            withheld: cluster.withheld.clone(),
+        }
+    }
+
+    pub fn withheld(&self, node: NodeId) -> Cards {
+        self.withheld.get(&node).copied().unwrap_or_default()
     }
 
     pub fn free<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = Resources> {
@@ -54,8 +66,8 @@ impl Boxes {
 }
 
 impl Fit {
-    pub fn nodes(&self) -> Vec<NodeId> {
-        self.parts.iter().map(|part| part.node).collect()
+    pub fn sites(&self) -> Vec<(NodeId, Cards)> {
+        self.parts.iter().map(|part| (part.node, part.cards)).collect()
     }
 
     /// What others must leave alone so that the candidate can start then.
@@ -125,9 +137,11 @@ impl<'a> Pool<'a> {
             for (chance, part) in &mut chances {
                 if *chance <= start && parts.len() < nodes {
                     let claims = shape.claims_on(*part, policy);
-                    *chance =
+                    let on_box =
                         self.timeline.next_chance(claims, start, length, &keeps).unwrap_or(NEVER);
-                    parts.extend((*chance == start).then_some(*part));
+                    let (on_cards, part) = self.choose_cards(candidate, *part, start, &keeps);
+                    *chance = on_box.max(on_cards);
+                    parts.extend((*chance == start).then_some(part));
                 }
             }
             let next = if parts.len() == nodes {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use rota_ledger::{Booking, Command, NEVER};
-use rota_model::NodeId;
 
 use crate::candidate::Candidate;
 use crate::pass::Pass;
@@ -11,6 +10,8 @@ use crate::pool::Fit;
 
 /// A narrower booking stays where it is, and its job starts sooner if it finds a gap.
 const MOVED_FROM_WIDTH: f64 = 0.1;
+/// Of the bookings that are not due. The others too start as soon as they find a gap.
+const MOST_REVIEWED: usize = 64;
 /// By then a slot that a user has vacated has gone to somebody.
 const TURN: Duration = Duration::from_secs(1);
 
@@ -19,26 +20,29 @@ impl Pass<'_> {
     pub(crate) fn void_overdue(&mut self) {
         let overdue = self.ledger.bookings().take_while(|(_, it)| it.is_overdue(self.ledger.now()));
         let voids = overdue.map(|(job, booking)| {
-            let is_absent =
-                |node: &NodeId| !self.is_usable(*node) || job.shape.shunned.contains(node);
-            Command::Void { job: job.id, absent: nodes(booking).find(is_absent) }
+            let candidate = Candidate::new(self.ledger, &self.boxes, &job.shape);
+            let absent = booking.parts.iter().find(|part| !candidate.can_use(part));
+            Command::Void { job: job.id, absent: absent.map(|part| part.node) }
         });
         for void in voids.collect::<Vec<_>>() {
             self.decide(void);
         }
     }
 
-    fn is_usable(&self, node: NodeId) -> bool {
-        self.boxes.usable.iter().any(|(usable, _)| *usable == node)
-    }
-
     /// Starts the jobs whose booking is due, and then reviews the other bookings, oldest job first.
     pub(crate) fn keep_promises(&mut self) {
+        let now = self.ledger.now();
         let order = |it: &Candidate| {
-            Some((it.booking.as_ref()?.start > self.ledger.now(), it.since, it.job))
+            let booking = it.booking.as_ref()?;
+            let is_narrow = booking.width.dominant.fraction() < MOVED_FROM_WIDTH;
+            let is_settled = is_narrow
+                && booking.promise().is_some()
+                && booking.parts.iter().all(|part| it.can_use(part));
+            (booking.start <= now || !is_settled).then_some((booking.start > now, it.since, it.job))
         };
         let mut booked: Vec<_> = self.candidates.iter().filter_map(order).collect();
         booked.sort_unstable();
+        booked.truncate(booked.partition_point(|(is_later, ..)| !is_later) + MOST_REVIEWED);
         for (.., job) in booked {
             if let Some(at) = self.candidates.iter().position(|candidate| candidate.job == job)
                 && let Some(booking) = self.candidates[at].booking.clone()
@@ -51,20 +55,14 @@ impl Pass<'_> {
     /// Starts a booked job, or moves its booking earlier, or off a box that is lost.
     fn review(&mut self, at: usize, booking: &Booking) {
         let (candidate, now) = (&self.candidates[at], self.ledger.now());
-        let has_boxes = booking
-            .parts
-            .iter()
-            .all(|part| candidate.offers.iter().any(|(_, offer)| offer == part));
+        let has_boxes = booking.parts.iter().all(|part| candidate.can_use(part));
         let (job, is_due, is_promise) =
             (candidate.job, booking.start <= now, booking.promise().is_some());
-        let is_narrow = booking.width.fraction() < MOVED_FROM_WIDTH;
         if has_boxes && is_due && self.settle(at, &Fit { start: now, parts: booking.parts.clone() })
         {
             return;
         }
-        if has_boxes && !is_due && is_promise && is_narrow {
-            return;
-        }
+
         let latest = if is_promise || has_boxes { booking.start.max(now) } else { NEVER };
         let fit = self.pool().fit_by(&self.candidates[at], latest, &[]);
         match fit {
@@ -87,12 +85,12 @@ impl Pass<'_> {
             let standings = self.standings();
             let starving = self.candidates.iter().enumerate().filter(|(_, it)| is_starving(it));
             let (entitled, over): (Vec<_>, Vec<_>) = starving.partition(|(_, it)| {
-                standings[it.user].may_book(now.since(it.since), it.starves_at.since(it.since))
+                standings[it.rival].may_book(now.since(it.since), it.starves_at.since(it.since))
             });
             let Some((at, candidate)) =
                 entitled.into_iter().min_by_key(|(_, it)| (it.since, it.job))
             else {
-                if over.iter().any(|(_, it)| standings[it.user].has_just_run()) {
+                if over.iter().any(|(_, it)| standings[it.rival].has_just_run()) {
                     self.wake_at(now + TURN);
                 }
                 return;
@@ -103,8 +101,4 @@ impl Pass<'_> {
             }
         }
     }
-}
-
-fn nodes(booking: &Booking) -> impl Iterator<Item = NodeId> {
-    booking.parts.iter().map(|part| part.node)
 }

@@ -101,7 +101,8 @@ impl Reasons {
         };
         let mut amounts = BTreeMap::<&str, u64>::new();
         for (grant, amount) in meters.iter().flat_map(|meter| self.ledger.holders(meter)) {
-            *amounts.entry(&grant.shape.user).or_default() += amount;
+            let is_card = matches!(meters[0], Meter::Card(..));
+            *amounts.entry(&grant.shape.user).or_default() += if is_card { 1 } else { amount };
         }
         let mut amounts = Vec::from_iter(amounts);
         amounts.sort_by_key(|(_, amount)| Reverse(*amount));
@@ -121,13 +122,16 @@ impl Reasons {
         let holders = meters
             .flat_map(|meter| ledger.holders(&meter).map(|(grant, _)| (grant.until, grant.job)));
         let ends = holders.chain(ledger.bookings().map(|(job, booking)| (booking.until, job.id)));
-        ends.filter(|(until, _)| *until == fit.start).map(|(_, job)| job).next()
+        ends.filter(|(until, other)| *until == fit.start && *other != job.id)
+            .map(|(_, job)| job)
+            .next()
     }
 }
 
 fn measure(ledger: &Ledger, meter: &Meter) -> Measure {
     match meter {
         Meter::Box(_, measure) => measure.clone(),
+        Meter::Card(..) => Measure::Gpus,
         Meter::Cluster(name) => Measure::Named(name.clone()),
         Meter::Limit { rule, .. } => ledger.policy().limits[*rule].measure.clone(),
     }
@@ -143,6 +147,9 @@ fn obstacle<'k>(
     if !candidate.is_possible(ledger) {
         let reason = match ledger.check_feasible(shape) {
             Err(refusal) => Reason::Impossible(refusal.into()),
+            Ok(()) if shape.demand.gpus > 0 && !pool.boxes.withheld.is_empty() => {
+                Reason::CardsWithheld
+            }
             Ok(()) if shape.shunned.is_empty() => Reason::NoBoxUp,
             Ok(()) => Reason::Shunned,
         };
@@ -151,7 +158,9 @@ fn obstacle<'k>(
     if let Some(claim) = pool.shortage(candidate) {
         return shortage(ledger, candidate, vec![claim], 0);
     }
-    box_shortage(ledger, candidate)
+    let cards = pool.card_shortage(candidate).map(|meters| (Reason::CardsTaken, meters));
+    cards
+        .or_else(|| box_shortage(ledger, candidate))
         .unwrap_or_else(|| (in_the_way(pool, candidate, ahead), Vec::new()))
 }
 
@@ -187,6 +196,7 @@ fn shortage(
         let (free, total) = (ledger.free(meter), ledger.capacity(meter));
         match meter.clone() {
             Meter::Cluster(name) => Reason::Seats { name, asked, free, total },
+            Meter::Card(..) => Reason::CardsTaken,
             Meter::Limit { rule, .. } => Reason::Limit(ledger.policy().limits[rule].clone()),
             Meter::Box(_, measure) => Reason::Short {
                 measure,

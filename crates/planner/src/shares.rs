@@ -1,6 +1,7 @@
 //! Where each user stands against the others who are waiting.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rota_ledger::{Ledger, Meter};
@@ -22,8 +23,8 @@ pub(crate) struct Standing {
     pub weight: f64,
     pub holding: f64,
     pub past: f64,
-    /// An equal share, by weight. None for a user whose jobs could not start anyway.
-    pub due: Option<f64>,
+    /// An equal share, by weight, with those whose jobs could start.
+    pub due: f64,
     /// Zero, or for a user who must let others go first, what they hold for their weight.
     pub excess: f64,
     booked: f64,
@@ -40,9 +41,8 @@ impl Standing {
     /// share grows, up to half, for a job that has waited over twice `promise_after`.
     pub fn may_book(&self, waited: Duration, promise_after: Duration) -> bool {
         let growth = waited.div_duration_f64(promise_after * 2).powi(2);
-        let most =
-            |due: f64| if promise_after.is_zero() { due } else { due.max((due * growth).min(0.5)) };
-        self.due.is_none_or(|due| self.turn() + self.booked + ROUNDING < most(due))
+        let grown = if promise_after.is_zero() { 0.0 } else { (self.due * growth).min(0.5) };
+        self.turn() + self.booked + ROUNDING < self.due.max(grown)
     }
 
     pub fn has_just_run(&self) -> bool {
@@ -69,12 +69,16 @@ fn is_at_own_limit(ledger: &Ledger, candidate: &Candidate) -> bool {
 }
 
 impl Pass<'_> {
-    /// One for each of the pass's users.
+    /// One for each of the pass's rivals.
     pub(crate) fn standings(&self) -> Vec<Standing> {
         let (ledger, policy) = (&*self.ledger, self.ledger.policy());
-        let standing = |user| {
+        let standing = |(user, is_special): &(Arc<str>, bool)| {
             let account = ledger.account(user)?;
-            let (holding, (vacated_at, vacated)) = (account.holding.fraction(), account.vacated);
+            let (vacated_at, width) = account.vacated;
+            let (holding, vacated) = match is_special {
+                true => (account.holding.fraction(), width.dominant),
+                false => (account.plain_holding.fraction(), width.plain),
+            };
             Some(Standing {
                 weight: policy.weight(user, &account.groups),
                 holding,
@@ -84,23 +88,29 @@ impl Pass<'_> {
             })
         };
         let mut standings: Vec<_> =
-            self.users.iter().map(|user| standing(user).unwrap_or_default()).collect();
+            self.rivals.iter().map(|rival| standing(rival).unwrap_or_default()).collect();
         for candidate in &self.candidates {
-            let standing = &mut standings[candidate.user];
+            let standing = &mut standings[candidate.rival];
             standing.booked +=
-                candidate.booking.as_ref().map_or(0.0, |booking| booking.width.fraction());
+                candidate.booking.as_ref().map_or(0.0, |booking| booking.width.dominant.fraction());
             if policy.limits.is_empty() || !is_at_own_limit(ledger, candidate) {
                 standing.backlog = standing.backlog.saturating_add(candidate.backlog);
-                standing.reach = standing.reach.max(candidate.reach);
             }
+            standing.reach = standing.reach.max(candidate.reach);
         }
 
-        let weights: f64 = standings.iter().filter(|it| it.backlog > 0).map(|it| it.weight).sum();
-        for standing in standings.iter_mut().filter(|standing| standing.backlog > 0) {
-            let fraction = standing.weight / weights;
+        let mut weights = [0.0; 2];
+        for (standing, (_, is_special)) in
+            standings.iter().zip(&self.rivals).filter(|(it, _)| it.backlog > 0)
+        {
+            weights[usize::from(*is_special)] += standing.weight;
+        }
+        for (standing, (_, is_special)) in standings.iter_mut().zip(&self.rivals) {
+            let own = if standing.backlog == 0 { standing.weight } else { 0.0 };
+            let fraction = standing.weight / (weights[usize::from(*is_special)] + own);
             let is_over =
                 standing.turn() + ROUNDING >= standing.reach * fraction || standing.is_flooding();
-            standing.due = Some(self.boxes.usable_fraction * fraction);
+            standing.due = self.boxes.usable_fraction * fraction;
             standing.excess = if is_over { standing.turn() / standing.weight } else { 0.0 };
         }
         standings
@@ -111,8 +121,10 @@ impl Pass<'_> {
 pub fn shares(ledger: &Ledger, cluster: &Cluster) -> Vec<ShareView> {
     let mut copy = ledger.clone();
     let pass = Pass::new(&mut copy, cluster);
+    let rivals =
+        pass.rivals.iter().zip(pass.standings()).filter(|(_, standing)| standing.backlog > 0);
     let dues: BTreeMap<&str, _> =
-        pass.users.iter().map(|user| &**user).zip(pass.standings()).collect();
+        rivals.map(|((user, _), standing)| (&**user, standing.due)).collect();
     let mut tasks = BTreeMap::<&str, [u32; 2]>::new();
     for job in ledger.jobs() {
         let (counts, tally) = (tasks.entry(&job.owner).or_default(), job.tally());
@@ -130,7 +142,7 @@ pub fn shares(ledger: &Ledger, cluster: &Cluster) -> Vec<ShareView> {
             waiting,
             holding: account.holding.fraction(),
             past,
-            due: dues.get(user).and_then(|standing| standing.due),
+            due: dues.get(user).copied(),
         })
     });
     views.collect()

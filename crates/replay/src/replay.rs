@@ -41,7 +41,7 @@ struct Machine {
 /// makes a pass.
 pub fn replay(trace: &Trace, policy: Policy) -> Result<Vec<Run>, ReplayError> {
     let mut machine = Machine::new(trace.cpus, policy);
-    let cluster = Cluster { ready: [NODE].into(), voters: 1 };
+    let cluster = Cluster { ready: [NODE].into(), voters: 1, ..Cluster::default() };
     let mut runs = vec![Run::default(); trace.jobs.len()];
     let (mut arrivals, mut ends) =
         (trace.jobs.iter().peekable(), BTreeSet::<(u64, GrantId)>::new());

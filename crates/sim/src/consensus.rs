@@ -135,7 +135,8 @@ impl Raft {
             batch.commands.push(letter.command);
             tickets.push(letter.ticket);
         }
-        let cluster = Cluster { ready: hearsay.ready, voters: hearsay.voters };
+        let cluster =
+            Cluster { ready: hearsay.ready, voters: hearsay.voters, ..Cluster::default() };
         batch.commands.extend(plan(&mut office.draft, &cluster).commands);
         if !batch.commands.is_empty() {
             office.in_flight.push_back((batch, tickets));

@@ -139,8 +139,8 @@ fn submit(place: &Place, node: &str, work: &Work) -> Result<JobId> {
     };
     let output = OutputPattern::new(LOG.into()).map_err(|error| Error::Demo(error.to_string()))?;
     let command = ["sh", "-c", &script].map(Into::into).into();
-    let mut submission: Submission =
-        submission(&needs, command, Io::Files { output, error: None })?;
+    let mut submission: Submission = submission(command, Io::Files { output, error: None }, None)?;
+    needs.apply_to(&mut submission.spec);
     submission.spec.workdir = place.root().into();
     submission.spec.array = format!("1-{tasks}").parse().ok();
     Ok(place.client(node)?.submit(submission)?)

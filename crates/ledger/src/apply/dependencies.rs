@@ -1,6 +1,5 @@
 //! Passes the news of one job on to those that wait for it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rota_model::{Dependency, JobId, Refusal, TaskSet};
@@ -81,11 +80,11 @@ impl Ledger {
     /// A loop and not a recursion, since one failure may end a chain of any length.
     pub(super) fn spread_news(&mut self) {
         while let Some(news) = self.news.pop_front() {
-            self.audience(&news).into_iter().for_each(|id| self.tell(id, &news));
+            self.audience(&news).into_iter().for_each(|(watch, id)| self.tell(id, watch, &news));
         }
     }
 
-    fn audience(&self, news: &News) -> BTreeSet<JobId> {
+    fn audience(&self, news: &News) -> Vec<(Watch, JobId)> {
         let watches = match news.is_milestone {
             true => vec![(Watch::Job, Watch::Task(u32::MAX))],
             false if news.tasks.is_empty() => Vec::new(),
@@ -98,13 +97,21 @@ impl Ledger {
         let (id, dependents) = (news.job.id, &self.index.dependents);
         let watchers =
             |(first, last)| dependents.range((id, first, JobId(0))..=(id, last, JobId(u64::MAX)));
-        watches.into_iter().flat_map(watchers).map(|(.., dependent)| *dependent).collect()
+        watches
+            .into_iter()
+            .flat_map(watchers)
+            .map(|(_, watch, dependent)| (*watch, *dependent))
+            .collect()
     }
 
-    fn tell(&mut self, id: JobId, news: &News) {
+    fn tell(&mut self, id: JobId, watch: Watch, news: &News) {
+        let key = (news.job.id, watch);
         let Some(job) = self.state.jobs.get(&id) else { return };
-        let mut awaited = job.gate.as_ref().map(|gate| gate.awaited.clone()).unwrap_or_default();
-        for one in awaited.iter_mut().filter(|one| one.upstream == news.job.id) {
+        let Some(mut awaited) = job.gate.as_ref().and_then(|gate| gate.open.get(&key)).cloned()
+        else {
+            return;
+        };
+        for one in &mut awaited {
             one.learn(&news.job, &news.tasks, &job.spec);
             if one.dependency == Dependency::Singleton
                 && let Ok(next) = self.namesake(job, id)
@@ -112,19 +119,28 @@ impl Ledger {
                 *one = next;
             }
         }
-        self.change_job(id, |job| job.await_all(awaited));
+        self.change_job(id, |job| {
+            let Some(mut gate) = job.gate.take() else { return };
+            gate.open.remove(&key);
+            gate.take_in(awaited);
+            job.pass(gate);
+        });
     }
 }
 
 impl Job {
-    /// Ends the tasks that could never start, unless the job asked to stay.
     pub(super) fn await_all(&mut self, awaited: Vec<Awaited>) {
-        self.gate = Gate::new(awaited, &self.spec);
-        let Some(gate) = self.gate.as_ref().filter(|_| !self.spec.stays_pending) else { return };
-        let doomed = self.queued.take(&gate.doomed);
-        if let Some(reason) = gate.reason(&doomed) {
-            self.error.get_or_insert_with(|| reason.to_string());
+        self.pass(Gate::new(awaited, &self.spec));
+    }
+
+    /// Ends the tasks that could never start, unless the job asked to stay.
+    fn pass(&mut self, gate: Box<Gate>) {
+        if !self.spec.stays_pending {
+            let doomed = self.queued.take(&gate.doomed);
+            self.error =
+                self.error.take().or(gate.reason(&doomed).map(|reason| reason.to_string()));
             self.cancel(doomed);
         }
+        self.gate = (!gate.shut.is_empty()).then_some(gate);
     }
 }

@@ -25,6 +25,10 @@ impl Ledger {
         begin.into_iter().for_each(|begin| job.begin_at(begin, now));
         if changes.after.is_some() {
             job.await_all(self.awaited_by(&job, settled)?);
+            Refusal::invalid_unless(
+                job.queued == old.queued,
+                "that dependency can never be met; see `rota job` for how the other job ended",
+            )?;
         }
 
         // The last checks need the changes to be made, so they are made on a copy.

@@ -1,25 +1,27 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use rota_model::{
-    Exit, GrantId, JobId, JobState, Measure, NodeId, Progress, Refusal, TaskResult, TaskSet,
+    Cause, Exit, GrantId, Io, JobId, JobState, NodeId, Progress, Refusal, TaskResult, TaskSet,
     Timestamp,
 };
 
 use super::ensure_current;
-use crate::{Ending, Grant, Job, Keep, Ledger, Meter, Part, Placement, Run};
+use crate::{Ending, Grant, Job, Keep, Ledger, Part, Placement, QUICK, Run};
 
 impl Ledger {
     /// A planner's bug, or a deposed leader's plan, stops here.
     pub(super) fn place(&mut self, placement: &Placement) -> Result<(), Refusal> {
-        let Placement { job: job_id, ref tasks, node, boot, ref others, leased } = *placement;
+        let Placement { job: job_id, ref tasks, node, boot, cards, ref others, leased } =
+            *placement;
         let job = self.state.jobs.get(&job_id).ok_or(Refusal::Outdated)?;
         let member = self.member(node).ok_or(Refusal::Outdated)?;
         let first = tasks.first().ok_or(Refusal::Outdated)?;
-        let nodes = [&[node], &others[..]].concat();
-        let parts = self.parts(&job.shape, &nodes).ok_or(Refusal::Outdated)?;
+        let sites = [&[(node, cards)], &others[..]].concat();
+        let parts = self.parts(&job.shape, &sites).ok_or(Refusal::Outdated)?;
         ensure_current(member.host.boot == boot)?;
         ensure_current(
-            nodes.iter().all(|node| self.member(*node).is_some_and(|it| it.takes_work())),
+            sites.iter().all(|(node, _)| self.member(*node).is_some_and(|it| it.takes_work())),
         )?;
         ensure_current(!job.is_throttled() && tasks.and(&job.ready()) == *tasks)?;
         // After a power cut nobody knows which tasks of a range ran, and all share one attempt.
@@ -27,6 +29,7 @@ impl Ledger {
         let until = self.end_if_started(job, &parts).ok_or(Refusal::Outdated)?;
 
         let now = self.now();
+        let charge = parts.first().map(|part| part.charge);
         let grant = Grant {
             job: job_id,
             node,
@@ -35,11 +38,11 @@ impl Ledger {
             cancelled: TaskSet::default(),
             attempt: job.past_attempts(first).0.saturating_add(1),
             shape: job.shape.clone(),
-            cards: parts.iter().flat_map(|part| self.free_cards(*part)).collect(),
             width: self.width(&job.shape, parts.iter().map(|part| part.charge).sum(), self.pool()),
             parts,
             until,
             extensions: 0,
+            stuck: None,
             granted_at: now,
             born: self.age(),
             evicted: false,
@@ -51,20 +54,17 @@ impl Ledger {
         let half_life = self.policy().half_life;
         self.account_mut(&grant.shape.user).take(grant.width, now, half_life);
         self.state.grants.insert(id, Arc::new(grant));
-        // A start that is later than promised is on record, whoever planned it.
-        if self
-            .job(job_id)
-            .and_then(|job| job.booking.as_ref())
-            .is_some_and(|it| it.is_overdue(now))
-        {
-            self.void(job_id, None)?;
-        }
+
         self.change_job(job_id, |job| {
-            job.booking = None;
+            // A start that is later than promised is on record, whoever planned it.
+            if let Some(booking) = job.booking.take().filter(|booking| booking.is_overdue(now)) {
+                job.void(&booking, Cause::Outage);
+            }
             job.queued.take(tasks);
             job.grants.push(id);
             job.last_grant = Some((id, node));
-            job.other_nodes.clone_from(others);
+            job.other_nodes = others.iter().map(|(node, _)| *node).collect();
+            job.charge = charge;
             job.started_at.get_or_insert(now);
         });
         Ok(())
@@ -77,18 +77,10 @@ impl Ledger {
         if let Some(due) =
             booking.filter(|it| it.start <= now && !it.is_overdue(now) && it.parts == parts)
         {
-            let mut claims = shape.claims(parts, self.policy());
-            return claims.all(|(meter, amount)| self.free(&meter) >= amount).then_some(due.until);
+            return self.has_free(shape, parts).then_some(due.until);
         }
         let refund = booking.map(|booking| Keep::refund(self, shape, booking));
         self.fits(shape, parts, now, length, refund.as_slice()).then(|| now + length)
-    }
-
-    fn free_cards(&self, Part { node, charge }: Part) -> impl Iterator<Item = (NodeId, u32)> {
-        let meter = Meter::Box(node, Measure::Gpus);
-        let is_free =
-            move |card: &_| !self.holders(&meter).any(|(grant, _)| grant.cards.contains(card));
-        (0..).map(move |number| (node, number)).filter(is_free).take(charge.gpus as usize)
     }
 
     pub(super) fn release(&mut self, id: GrantId) {
@@ -109,7 +101,9 @@ impl Ledger {
         ensure_current(grant.node == node)?;
         ensure_current(progress.results.keys().all(|result| result.state.is_final()))?;
 
+        let is_attached = self.job(grant.job).is_some_and(|job| job.spec.io == Io::Attached);
         grant.evicted |= progress.evicted;
+        grant.stuck.clone_from(&progress.stuck);
         self.change_job(grant.job, |job| {
             settle(job, &mut grant, progress);
             if progress.ended {
@@ -122,20 +116,39 @@ impl Ledger {
             if let Some(time) = progress.run_time.checked_div(results) {
                 let (limit, cpus) = (grant.shape.time_limit, grant.shape.demand.least_cpus());
                 self.account_mut(&grant.shape.user).remember(Run { time, limit, cpus });
+                if !is_attached {
+                    self.judge_box(&grant, progress, time);
+                }
             }
-            progress.refusal.as_ref().inspect(|refusal| self.shun(grant.job, node, refusal));
+            progress.refusal.as_ref().inspect(|refusal| {
+                self.shun(grant.job, node, refusal, progress.is_refusal_passing)
+            });
         } else {
             self.state.grants.insert(id, Arc::new(grant));
         }
         Ok(())
     }
 
+    /// `time` is what each task took.
+    fn judge_box(&mut self, grant: &Grant, progress: &Progress, time: Duration) {
+        let (now, with) =
+            (self.now(), |state| progress.results.iter().filter(move |(it, _)| it.state == state));
+        let streaks = &mut self.account_mut(&grant.shape.user).streaks;
+        if with(JobState::Completed).next().is_some() {
+            streaks.succeed(grant.node, now);
+        } else if time < QUICK {
+            with(JobState::Failed).for_each(|(result, tasks)| {
+                streaks.fail(grant.node, tasks.len(), (grant.job, result.exit), now)
+            });
+        }
+    }
+
     /// A box without the job's folder or user must not fail the whole queue, so a job fails of
     /// that only when no other box is left to try.
-    fn shun(&mut self, id: JobId, node: NodeId, refusal: &str) {
+    fn shun(&mut self, id: JobId, node: NodeId, refusal: &str, is_passing: bool) {
         self.change_job(id, |job| _ = Arc::make_mut(&mut job.shape).shunned.insert(node));
         let Some(job) = self.state.jobs.get(&id) else { return };
-        let has_hope = self.boxes_for(job).count() >= job.shape.demand.nodes as usize;
+        let has_hope = is_passing || self.boxes_for(job).count() >= job.shape.demand.nodes as usize;
         self.change_job(id, |job| {
             job.refusal = Some(refusal.into());
             if !has_hope {
@@ -212,5 +225,6 @@ fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress) {
         job.started_at = None;
     }
     job.run_time = job.run_time.saturating_add(progress.run_time);
+    job.usage = job.usage.and(progress.usage);
     job.pace = progress.run_time.checked_div(known.len()).or(job.pace);
 }

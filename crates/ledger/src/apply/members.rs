@@ -72,8 +72,7 @@ impl Ledger {
             });
         }
         self.change_grants_with(old, |grant| {
-            let (parts, cards) = (grant.parts.iter_mut(), grant.cards.iter_mut());
-            let nodes = parts.map(|part| &mut part.node).chain(cards.map(|(node, _)| node));
+            let nodes = grant.parts.iter_mut().map(|part| &mut part.node);
             nodes.chain([&mut grant.node]).for_each(rename);
         });
         for (id, job) in self.grants_on(heir).map(|(id, grant)| (id, grant.job)).collect::<Vec<_>>()
@@ -118,7 +117,7 @@ impl Ledger {
         let old = std::mem::replace(&mut member.host, host.clone());
         (member.announced, member.suspicion) = (true, None);
         self.state.counters.rosters += u64::from(old != *host);
-        if (old.capacity, &old.name) != (host.capacity, &host.name) {
+        if (old.capacity, &old.cards, &old.name) != (host.capacity, &host.cards, &host.name) {
             self.rebook_after(&Cause::BoxLost(old.name), |_| {});
         }
 

@@ -4,6 +4,7 @@ mod dependencies;
 mod edits;
 mod grants;
 mod members;
+mod notices;
 mod promises;
 mod recovery;
 mod requests;
@@ -80,7 +81,8 @@ impl Ledger {
                 ensure_current(self.member(*node).is_some_and(|member| member.host.life == *life))?;
                 self.report(*node, *grant, progress)?;
             }
-            Command::Book { job, start, nodes } => self.book(*job, *start, nodes)?,
+            Command::Book { job, start, sites } => self.book(*job, *start, sites)?,
+            Command::Noticed { through } => self.forget_notices(*through),
             Command::Void { job, absent } => self.void(*job, *absent)?,
             Command::ExtendLeases => self.extend_leases(),
             Command::Expire { grant, suspicion } => self.expire(*grant, *suspicion)?,
@@ -109,6 +111,7 @@ impl Ledger {
         let watched = is_watched.then(|| shared.clone());
         let job = Arc::make_mut(shared);
         let (before, was_held_back) = (Filing::of(job, policy), job.is_blocked() && !job.is_early);
+        let was = (job.started_at.is_some(), job.ended_at.is_some());
         change(job);
         if was_held_back && !job.is_blocked() {
             job.waiting_since = now;
@@ -127,7 +130,11 @@ impl Ledger {
             job.gate = None;
             self.state.usage.remove(job);
         }
-        self.news.extend(watched.map(|before| News::between(&before, shared.clone())));
+        // One that comes from a backup has ended long ago.
+        let is_news = if is_finished { !was.1 } else { !was.0 && job.started_at.is_some() };
+        let job = (is_news || is_watched).then(|| shared.clone());
+        self.news.extend(watched.zip(job.clone()).map(|(before, job)| News::between(&before, job)));
+        job.iter().filter(|_| is_news).for_each(|job| self.announce_job(job));
         if is_finished {
             self.state.counters.finished_jobs += 1;
             let serial = self.state.counters.finished_jobs;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::Sample;
-use rota_model::{Cause, JobId, NodeId, Refusal, Service, Timestamp, Voided};
+use rota_model::{Cards, Cause, JobId, NodeId, Refusal, Service, Timestamp, Voided};
 
 use super::ensure_current;
 use crate::{Booking, Job, Keep, LEEWAY, Ledger, Part, Shape, Timeline};
@@ -17,21 +17,26 @@ impl Ledger {
         &mut self,
         id: JobId,
         start: Timestamp,
-        nodes: &[NodeId],
+        sites: &[(NodeId, Cards)],
     ) -> Result<(), Refusal> {
         let job = self.state.jobs.get(&id).ok_or(Refusal::Outdated)?;
         let promised = job.booking.as_ref().filter(|booking| booking.promise().is_some());
         ensure_current(
             self.now() <= start && promised.is_none_or(|booking| start <= booking.start),
         )?;
-        let booking = self.booking_for(job, start, nodes).ok_or(Refusal::Outdated)?;
+        let booking = self.booking_for(job, start, sites).ok_or(Refusal::Outdated)?;
         self.change_job(id, |job| job.booking = Some(Arc::new(booking)));
         Ok(())
     }
 
-    fn booking_for(&self, job: &Job, start: Timestamp, nodes: &[NodeId]) -> Option<Booking> {
+    fn booking_for(
+        &self,
+        job: &Job,
+        start: Timestamp,
+        sites: &[(NodeId, Cards)],
+    ) -> Option<Booking> {
         let (shape, policy) = (&job.shape, self.policy());
-        let parts = self.parts(shape, nodes).filter(|_| job.is_startable())?;
+        let parts = self.parts(shape, sites).filter(|_| job.is_startable())?;
         let mut keeps = self.reserved_against(shape);
         keeps.extend(job.booking.iter().map(|booking| Keep::refund(self, shape, booking)));
         let length = shape.length(policy);
@@ -41,15 +46,23 @@ impl Ledger {
     }
 
     /// None unless these are as many open boxes as the job needs, and each could run it.
-    pub(super) fn parts(&self, shape: &Shape, nodes: &[NodeId]) -> Option<Vec<Part>> {
-        let part = |(at, &node): (usize, &NodeId)| {
+    pub(super) fn parts(&self, shape: &Shape, sites: &[(NodeId, Cards)]) -> Option<Vec<Part>> {
+        let part = |(at, &(node, cards)): (usize, &(NodeId, Cards))| {
             let member = self.member(node).filter(|member| member.service == Service::Open)?;
             let charge = shape.offer(&member.host, self.policy()).ok()?;
-            (!nodes[..at].contains(&node)).then_some(Part { node, charge })
+            let has_cards = cards.count() == shape.demand.gpus
+                && shape.demand.card.among(&member.host.cards).covers(cards);
+            let is_new = sites[..at].iter().all(|(other, _)| *other != node);
+            (has_cards && is_new)
+                .then(|| shape.with_cards(Part::new(node, charge), cards, &member.host))
         };
         let is_allowed =
-            nodes.len() == shape.demand.nodes as usize && self.check_time(shape).is_ok();
-        is_allowed.then(|| nodes.iter().enumerate().map(part).collect())?
+            sites.len() == shape.demand.nodes as usize && self.check_time(shape).is_ok();
+        is_allowed.then(|| sites.iter().enumerate().map(part).collect())?
+    }
+
+    pub(super) fn has_free(&self, shape: &Shape, parts: &[Part]) -> bool {
+        shape.claims(parts, self.policy()).all(|(meter, amount)| self.free(&meter) >= amount)
     }
 
     pub(super) fn fits(
@@ -75,7 +88,8 @@ impl Ledger {
         let booking = job.booking.clone().ok_or(Refusal::Outdated)?;
         ensure_current(booking.promise().is_none() || booking.is_overdue(self.now()))?;
         let lost = absent.map(|node| Cause::BoxLost(self.node_name(node)));
-        let seen = lost.or_else(|| self.overrun_under(&job.shape, &booking));
+        let short = (!self.has_free(&job.shape, &booking.parts)).then_some(Cause::Shortfall);
+        let seen = lost.or_else(|| self.overrun_under(&job.shape, &booking)).or(short);
         let cause = seen.filter(|_| self.now() <= booking.start + LEEWAY + OVERSLEPT);
         self.change_job(id, |job| job.void(&booking, cause.unwrap_or(Cause::Outage)));
         Ok(())
@@ -109,8 +123,8 @@ impl Ledger {
     /// Gives a job the booking that it had, if that still fits.
     pub(super) fn rebook(&mut self, id: JobId, old: &Booking, cause: &Cause) -> bool {
         let Some(job) = self.state.jobs.get(&id) else { return true };
-        let nodes: Vec<_> = old.parts.iter().map(|part| part.node).collect();
-        let booking = self.booking_for(job, old.start, &nodes).map(Arc::new);
+        let sites: Vec<_> = old.parts.iter().map(|part| (part.node, part.cards)).collect();
+        let booking = self.booking_for(job, old.start, &sites).map(Arc::new);
         let cause = self.overrun_under(&job.shape, old).unwrap_or_else(|| cause.clone());
         let is_kept = booking.is_some();
         self.change_job(

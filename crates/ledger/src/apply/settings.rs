@@ -1,6 +1,7 @@
 //! A new policy or reservation, and what it means for the jobs that are there already.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use rota_model::api::Effects;
@@ -79,6 +80,24 @@ impl Ledger {
             return Ok(effects);
         };
         self.check_reservation(reservation)?;
+        let overlaps = |other: &Reservation| {
+            let has_box = self
+                .named_members()
+                .any(|(_, it)| reservation.covers(&it.host.name) && other.covers(&it.host.name));
+            let meets =
+                |a: &Range<_>| other.windows.iter().any(|b| a.start < b.end && b.start < a.end);
+            has_box
+                && !other.users.is_empty()
+                && !reservation.users.is_empty()
+                && reservation.windows.iter().any(meets)
+        };
+        if let Some((other, _)) =
+            self.reservations().find(|(other, it)| *other != name && overlaps(it))
+        {
+            return Err(Refusal::Invalid(format!(
+                "the reservation {other} has some of these boxes then; choose other boxes or another time"
+            )));
+        }
         kept.insert(name.clone(), Arc::new(reservation.clone()));
         Refusal::invalid_unless(
             kept.len() <= limits::RESERVATIONS,
@@ -92,7 +111,11 @@ impl Ledger {
             let on_box = |node| reservation.covers(&self.node_name(node));
             grant.until > begins
                 && !reservation.admits(&grant.shape.user, &grant.shape.groups)
-                && grant.parts.iter().any(|part| on_box(part.node))
+                && (grant.parts.iter().any(|part| on_box(part.node))
+                    || reservation
+                        .licenses
+                        .keys()
+                        .any(|name| grant.shape.demand.licenses.contains_key(name)))
         };
         let jobs = self.grants().map(|(_, grant)| grant).filter(intrudes).map(|grant| grant.job);
         jobs.collect::<BTreeSet<_>>().into_iter().for_each(|job| effects.intruding.add(job));

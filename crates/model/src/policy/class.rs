@@ -60,7 +60,7 @@ impl Class {
         spec.time_limit.or(self.default_time).or(self.max_time)
     }
 
-    pub(super) fn matches(&self, spec: &JobSpec, user: &str, groups: &[String]) -> bool {
+    pub fn matches(&self, spec: &JobSpec, user: &str, groups: &[String]) -> bool {
         let (when, demand) = (&self.when, &spec.demand);
         let is_needed = |measure: &Measure| match measure {
             Measure::Named(name) => demand.named().any(|(asked, _)| asked == name),
@@ -72,7 +72,8 @@ impl Class {
             && when.attached.is_none_or(|attached| attached == (spec.io == Io::Attached))
             && when.users.as_ref().is_none_or(has_user)
             && when.max_time.is_none_or(|most| self.time_limit(spec).is_some_and(|t| t <= most))
-            && (when.min_cpus..=when.max_cpus.unwrap_or(u32::MAX)).contains(&demand.least_cpus())
+            && (demand.exclusive || demand.least_cpus() >= when.min_cpus)
+            && when.max_cpus.is_none_or(|most| demand.exact_cpus().is_some_and(|cpus| cpus <= most))
             && demand.nodes >= when.min_nodes
             && (when.needs.is_empty() || when.needs.iter().any(is_needed))
     }

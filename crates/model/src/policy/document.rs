@@ -1,6 +1,9 @@
 //! The keys of a policy file, and the checks that span several of them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::de::Error as _;
@@ -8,9 +11,9 @@ use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::source::Fault;
-use super::{Class, Limit, NodeSettings, Policy, Scope, Supply, Voters, When};
+use super::{Class, Health, Limit, NodeSettings, Notices, Policy, Scope, Supply, Voters, When};
 use crate::units::{parse_duration, parse_size};
-use crate::{Measure, Name, limits};
+use crate::{Event, Measure, Name, Resources, limits};
 
 type Word = Spanned<String>;
 /// By scope, and then by measure.
@@ -30,6 +33,43 @@ pub(super) struct Document {
     limit: Limits,
     class: Vec<ClassTable>,
     voters: Voters,
+    health: HealthTable,
+    notices: NoticesTable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `mounts` or `command`")]
+struct HealthTable {
+    mounts: Vec<Word>,
+    command: Program,
+    every: Option<Spanned<Span>>,
+    timeout: Option<Spanned<Span>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with a `command`")]
+struct NoticesTable {
+    command: Program,
+    on: Vec<Word>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table like `{ cpus = 2, memory = \"8G\" }`")]
+struct Kept {
+    cpus: Count,
+    memory: Option<Word>,
+}
+
+#[derive(Default)]
+struct Program(Vec<String>);
+
+impl<'de> Deserialize<'de> for Program {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let words = Vec::deserialize(deserializer).map(Self);
+        words.map_err(|_| {
+            D::Error::custom("write a program and its arguments, like [\"sh\", \"-c\", \"...\"]")
+        })
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -53,10 +93,14 @@ struct Resource {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table with `features` or `resources`")]
+#[serde(default, deny_unknown_fields, expecting = "a table like `[nodes.NAME]`")]
 struct Node {
     features: Vec<Word>,
     resources: BTreeMap<Word, Count>,
+    owner: Option<String>,
+    keep: Kept,
+    hours: Vec<Word>,
+    only_when_idle: bool,
 }
 
 #[derive(Deserialize)]
@@ -135,8 +179,25 @@ fn positive(span: &Option<Spanned<Span>>) -> Result<Option<Duration>, Fault> {
     }
 }
 
-fn name(word: &Word) -> Result<Name, Fault> {
+fn parse<T: FromStr<Err: Display>>(word: &Word) -> Result<T, Fault> {
     word.get_ref().parse().map_err(|error| Fault::at(word, error))
+}
+
+fn name(word: &Word) -> Result<Name, Fault> {
+    parse(word)
+}
+
+fn size(word: &Word) -> Result<u64, Fault> {
+    parse_size(word.get_ref()).map_err(|error| Fault::at(word, error))
+}
+
+fn absolute(word: &Word) -> Result<PathBuf, Fault> {
+    let path = Some(PathBuf::from(word.get_ref())).filter(|path| path.is_absolute());
+    path.ok_or_else(|| Fault::at(word, "write a path that begins with /"))
+}
+
+fn event(word: &Word) -> Result<Event, Fault> {
+    choose(word, &Event::ALL, |event| event.name())
 }
 
 /// The one of `known` that `word` spells.
@@ -156,6 +217,16 @@ impl Document {
             half_life: positive(&self.share.half_life)?.unwrap_or(default.half_life),
             weights: self.share.weights.into_iter().map(|(who, weight)| (who, weight.0)).collect(),
             voters: self.voters,
+            health: Health {
+                mounts: self.health.mounts.iter().map(absolute).collect::<Result<_, _>>()?,
+                command: self.health.command.0,
+                every: positive(&self.health.every)?.unwrap_or(default.health.every),
+                timeout: positive(&self.health.timeout)?.unwrap_or(default.health.timeout),
+            },
+            notices: Notices {
+                command: self.notices.command.0,
+                on: self.notices.on.iter().map(event).collect::<Result<_, _>>()?,
+            },
             ..default
         };
         for (word, license) in &self.licenses {
@@ -199,7 +270,12 @@ impl Policy {
         let known: Vec<Name> =
             self.resources.keys().filter(|name| self.is_per_node(name)).cloned().collect();
         let amount = |(word, count): (_, &Count)| Ok((choose(word, &known, |name| name)?, count.0));
+        let memory_bytes = node.keep.memory.as_ref().map_or(Ok(0), size)?;
         Ok(NodeSettings {
+            owner: node.owner.clone(),
+            keep: Resources { cpus: node.keep.cpus.0, memory_bytes, gpus: 0 },
+            hours: node.hours.iter().map(parse).collect::<Result<_, _>>()?,
+            only_when_idle: node.only_when_idle,
             features: node.features.iter().map(name).collect::<Result<_, _>>()?,
             resources: node.resources.iter().map(amount).collect::<Result<_, Fault>>()?,
         })
@@ -231,10 +307,15 @@ impl Policy {
                         ));
                     }
                 };
+                if measure == Measure::Nodes && scope != Scope::Job {
+                    return Err(Fault::at(
+                        word,
+                        "jobs share boxes, so only `job.nodes` can be limited; limit `cpus`",
+                    ));
+                }
                 if matches!(
                     (&scope, &measure),
-                    (Scope::Job, Measure::Jobs)
-                        | (Scope::Node, Measure::Nodes | Measure::Submitted)
+                    (Scope::Job, Measure::Jobs) | (Scope::Node, Measure::Submitted)
                 ) {
                     return Err(Fault::at(word, "limit this for a user, a group or the total"));
                 }

@@ -2,18 +2,21 @@
 
 mod class;
 mod document;
+mod hours;
 mod source;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::class::{Class, Limit, Scope, When};
+pub use self::hours::Hours;
 pub use self::source::PolicyError;
-use crate::{JobSpec, Name, takes_in};
+use crate::{Event, JobSpec, Name, Resources, takes_in};
 
 /// Stored and sent as the text that the administrator wrote, so comments survive and a new setting
 /// changes no format.
@@ -41,6 +44,26 @@ pub struct Policy {
     /// Those of every class, and those on all jobs.
     pub limits: Vec<Limit>,
     pub voters: Voters,
+    pub health: Health,
+    pub notices: Notices,
+}
+
+/// What every box must pass in order to take work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    pub mounts: Vec<PathBuf>,
+    /// Empty is none.
+    pub command: Vec<String>,
+    pub every: Duration,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Notices {
+    /// Empty is none.
+    pub command: Vec<String>,
+    /// What it hears of jobs that did not ask.
+    pub on: BTreeSet<Event>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +77,13 @@ pub struct NodeSettings {
     pub features: BTreeSet<Name>,
     /// In place of a resource's `per_node`.
     pub resources: BTreeMap<Name, u32>,
+    /// Who may pause the box.
+    pub owner: Option<String>,
+    /// What jobs do not get of it.
+    pub keep: Resources,
+    /// Empty is always.
+    pub hours: Vec<Hours>,
+    pub only_when_idle: bool,
 }
 
 /// Node names, in any letter case. They need not be members yet.
@@ -84,6 +114,13 @@ impl Default for Policy {
             classes: Vec::new(),
             limits: Vec::new(),
             voters: Voters::default(),
+            health: Health {
+                mounts: Vec::new(),
+                command: Vec::new(),
+                every: Duration::from_secs(30),
+                timeout: Duration::from_secs(10),
+            },
+            notices: Notices::default(),
         }
     }
 }
@@ -129,7 +166,7 @@ impl Policy {
         self.node(node).is_some_and(|settings| settings.features.contains(feature))
     }
 
-    fn node(&self, node: &str) -> Option<&NodeSettings> {
+    pub fn node(&self, node: &str) -> Option<&NodeSettings> {
         self.nodes.iter().find(|(name, _)| name.is(node)).map(|(_, settings)| settings)
     }
 
@@ -137,12 +174,27 @@ impl Policy {
         name.and_then(|name| self.classes.iter().find(|class| class.name == *name))
     }
 
-    /// The class that the job names if it may join that, or else the first that matches it.
+    /// The first class that matches the job. It may name a later one, but not to get round limits.
     pub fn class_for(&self, spec: &JobSpec, user: &str, groups: &[String]) -> Option<&Class> {
-        let matches = |class: &&Class| class.matches(spec, user, groups);
-        self.class(spec.class.as_ref())
-            .filter(matches)
-            .or_else(|| self.classes.iter().find(matches))
+        let mut matching =
+            self.classes.iter().filter(|class| class.matches(spec, user, groups)).peekable();
+        let first = matching.peek().copied();
+        let binds = |class: &Class| {
+            class.max_time.is_some()
+                || self.limits.iter().any(|limit| limit.class.as_ref() == Some(&class.name))
+        };
+        let is_named = |class: &Class| spec.class.as_ref() == Some(&class.name);
+        matching
+            .find(|class| is_named(class) || binds(class))
+            .filter(|class| is_named(class))
+            .or(first)
+    }
+
+    pub fn has_checks_for(&self, node: &str) -> bool {
+        let is_guarded = |node: &NodeSettings| node.only_when_idle || !node.hours.is_empty();
+        !self.health.mounts.is_empty()
+            || !self.health.command.is_empty()
+            || self.node(node).is_some_and(is_guarded)
     }
 }
 

@@ -10,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::Policy;
 use super::document::Document;
-use crate::{limits, listing};
+use crate::{limits, listing, typographic_slip};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PolicyError {
@@ -33,6 +33,13 @@ struct Entry {
 
 /// No setting lies deeper, and none has a longer key.
 const DEEPEST: usize = 5;
+/// For the ends of serde's messages that mean little to an administrator.
+const REMEDIES: [(&str, &str); 4] = [
+    ("map, expected a sequence", "a class begins with [[class]], in double brackets"),
+    ("expected a sequence", "write a list, like [\"one\", \"two\"]"),
+    ("expected a map", "write a table here; a limit is like `user.cpus = 4`"),
+    ("expected i32", "write a whole number without quotes, like 1"),
+];
 const SHOWN_CHARACTERS: usize = 120;
 
 impl Fault {
@@ -50,9 +57,14 @@ impl From<toml::de::Error> for Fault {
         // serde puts the key, and then those that it knows, in backticks.
         let quoted = error.message().strip_prefix("unknown field `").and_then(|rest| {
             let (word, known) = rest.rsplit_once("`, expected ")?;
+            if ["admins", "node_lease", "kill_grace", "promise_after"].contains(&word) {
+                return Some(format!("put {word:?} at the top of the file, before any [table]"));
+            }
             Some(respelling(word, &known.split('`').skip(1).step_by(2).collect::<Vec<_>>()))
         });
-        let message = quoted.unwrap_or_else(|| error.message().into());
+        let remedy = REMEDIES.iter().find(|(ending, _)| error.message().ends_with(ending));
+        let message =
+            quoted.unwrap_or_else(|| remedy.map_or(error.message(), |(_, remedy)| remedy).into());
         Self(error.span().map_or(0, |span| span.start), message)
     }
 }
@@ -151,6 +163,12 @@ impl TryFrom<String> for Policy {
             Err(Fault(offset, message)) => {
                 let line = source.bytes().take(offset).filter(|&byte| byte == b'\n').count();
                 let text = shortened(source.lines().nth(line).unwrap_or_default());
+                let rest =
+                    source.get(offset..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+                let message = match typographic_slip(rest.split('#').next().unwrap_or_default()) {
+                    Some(slip) => format!("{message}; {slip}"),
+                    None => message,
+                };
                 // Inner entries come first.
                 let mut entries = entries(&source).into_iter();
                 let entry = entries.find(|e| e.key.contains(&offset) || e.value.contains(&offset));

@@ -1,20 +1,24 @@
 //! Showing jobs, and waiting for them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use rota_format::Sender;
 use rota_ledger::Job;
 use rota_model::api::{Failure, Reading, Reply};
-use rota_model::{JobId, JobView, Target};
+use rota_model::{JobId, JobView, Target, Usage};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Halt, Session};
 use crate::archive::unreadable;
 use crate::node::changed;
+use crate::peers::Call;
 use crate::quorum::Read;
 use crate::{blocking, views};
 
+const USAGE_TIMEOUT: Duration = Duration::from_millis(300);
 const PAGE_JOBS: usize = 500;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 /// A job that was submitted a moment ago reaches this node's copy within this time.
@@ -37,6 +41,7 @@ impl Session {
     ) -> Reply {
         let caller = self.node.caller(&self.visitor, read.ledger.policy()).await;
         let is_waiting = !job.queued.is_empty();
+        let live = self.live_usage(&read, &job).await;
         let explain = move || {
             let reasons = is_waiting.then(|| read.reasons());
             let mut view = views::job(&read.ledger, &job, task, reasons.as_ref());
@@ -44,11 +49,32 @@ impl Session {
             let is_wanted = with_outlook && view.reason.is_some();
             detail.outlook =
                 reasons.filter(|_| is_wanted).map(|reasons| reasons.outlook(&job, task));
+            let running = read.ledger.grants_of(&job).map(|grant| read.at.since(grant.granted_at));
+            (detail.usage, detail.run_time) =
+                (detail.usage.and(live), running.fold(detail.run_time, Duration::saturating_add));
             view.detail = Some(detail);
             views::note_absence(&mut view, &read, &job, task);
             Reply::Job(read.label(view))
         };
         if is_waiting { blocking(explain).await } else { explain() }
+    }
+
+    /// What the job's running tasks have used, as far as their boxes answer.
+    async fn live_usage(&self, read: &Read, job: &Job) -> Usage {
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        for (id, grant) in job.grants.iter().filter_map(|id| Some((*id, read.ledger.grant(*id)?))) {
+            by_node.entry(grant.node).or_default().push(id);
+        }
+        let present = by_node.into_iter().filter(|(node, _)| read.present.contains_key(node));
+        let answers = present.map(|(node, grants)| {
+            timeout(USAGE_TIMEOUT, async move {
+                match node == self.node.id {
+                    true => self.node.usage_here(&grants).await,
+                    false => self.node.ask(node, &Call::Usage(grants)).await.unwrap_or_default(),
+                }
+            })
+        });
+        join_all(answers).await.into_iter().flatten().fold(Usage::default(), Usage::and)
     }
 
     /// Without a quorum, a job that this node has not heard of may exist all the same.

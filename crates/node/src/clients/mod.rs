@@ -2,6 +2,7 @@
 
 mod attach;
 pub(crate) mod backup;
+mod desk;
 mod jobs;
 mod logs;
 mod quota;
@@ -144,6 +145,8 @@ impl Session {
             Request::Jobs { all, user } => self.list(all, user, tx).await?,
             Request::Wait(target) => while_listening(rx, self.wait(target, Some(tx))).await?,
             Request::Logs(request) => while_listening(rx, self.send_logs(request, tx)).await?,
+            Request::Pause(span) => self.pause(span).await?,
+            Request::StopHere(targets) => self.stop_here(&targets).await?,
             Request::Backup => self.back_up(tx).await?,
             Request::Restore => Reply::Restored(self.restore(rx).await?),
             Request::Recover => return self.recover(tx).await,

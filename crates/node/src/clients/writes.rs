@@ -2,6 +2,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rota_format::encode;
 use rota_ledger::{Action, Applied, Awaited, Batch, Caller, Command, Content, Ledger, NewJob};
 use rota_model::api::{Failure, Outcome, Reply, Submission, Write};
 use rota_model::{Blob, Dependency, Refusal, RequestId};
@@ -120,7 +121,7 @@ fn action(write: Write) -> Action {
     match write {
         Write::Submit(submission) => {
             let Submission { spec, held, script, environment } = *submission;
-            let (script, environment) = (script.map(content), content(environment));
+            let (script, environment) = (script.map(content), content(encode(&environment).into()));
             Action::Submit(NewJob { spec: Arc::new(spec), held, script, environment, settled })
         }
         Write::Control(verb, targets) => Action::Control(verb, targets),

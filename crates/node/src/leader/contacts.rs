@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rota_model::{Condition, NodeId, Presence, Timestamp};
-use rota_planner::Sighting;
+use rota_planner::{Cluster, Sighting};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use crate::health::Pulse;
 use crate::node::Node;
 use crate::peers::Call;
+use crate::quorum::cluster;
 
 /// A few heartbeats.
 const READY_WITHIN: Duration = Duration::from_millis(350);
@@ -29,7 +30,8 @@ impl Contacts {
     pub fn note(&self, node: NodeId, pulse: Pulse) {
         self.0.send_if_modified(|heard| {
             let is_same = |(at, last): &(Instant, Pulse)| {
-                last.condition == pulse.condition && at.elapsed() < READY_WITHIN
+                (&last.condition, &last.withheld) == (&pulse.condition, &pulse.withheld)
+                    && at.elapsed() < READY_WITHIN
             };
             let is_news = !heard.get(&node).is_some_and(is_same);
             heard.insert(node, (Instant::now(), pulse));
@@ -65,10 +67,13 @@ impl Node {
             .collect()
     }
 
-    /// The nodes that may be given work.
-    pub(super) fn ready(&self) -> BTreeSet<NodeId> {
-        let pulses = self.pulses(READY_WITHIN).into_iter();
-        pulses.filter(|(_, pulse)| pulse.condition == Condition::Fit).map(|(id, _)| id).collect()
+    /// What may be given out.
+    pub(super) fn cluster(&self) -> Cluster {
+        let present = self
+            .pulses(READY_WITHIN)
+            .into_iter()
+            .map(|(id, pulse)| (id, pulse.presence(Timestamp(0))));
+        cluster(&present.collect(), self.raft.voter_ids().count())
     }
 
     pub(super) fn present(&self, now: Timestamp) -> BTreeMap<NodeId, Presence> {

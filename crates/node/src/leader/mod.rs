@@ -1,6 +1,7 @@
 //! What a node does while it leads.
 
 mod contacts;
+pub(crate) mod herald;
 mod sequencer;
 mod steward;
 
@@ -122,6 +123,7 @@ async fn lead(node: &Arc<Node>) -> Infallible {
     tokio::select! {
         never = sequencer::run(node, &office, queue) => never,
         never = steward::run(node, began) => never,
+        never = herald::run(node) => never,
         never = watch_leases(node, &office) => never,
     }
 }

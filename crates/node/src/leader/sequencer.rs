@@ -15,7 +15,7 @@ use openraft::raft::WriteOption;
 use rota_format::encode;
 use rota_ledger::{Batch, Command, Ledger, Verdict};
 use rota_model::Timestamp;
-use rota_planner::{Cluster, Plan, plan};
+use rota_planner::{Plan, plan};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -136,7 +136,7 @@ async fn compose(
 
 /// A grant to a node that died a moment ago would be stuck for a whole lease.
 async fn plan_on_the_living(node: &Arc<Node>, ledger: &Ledger) -> (Ledger, Plan) {
-    let mut cluster = Cluster { ready: node.ready(), voters: node.raft.voter_ids().count() };
+    let mut cluster = node.cluster();
     let since = Instant::now() - SIGN_OF_LIFE;
     loop {
         let mut planned = ledger.clone();

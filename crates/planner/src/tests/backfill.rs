@@ -42,10 +42,10 @@ fn the_smallest_box_that_fits_is_taken_and_work_without_a_card_leaves_room_for_o
         ("0s", "submit b cpus=2",      "b on n2"),
         ("0s", "submit c array=1-4",   "c on n1, c on n1"),
         ("0s", "why c",                "room kept for GPU jobs"),
-        ("0s", "submit d gpus=1 cpus=1", "d on n1"),
+        ("0s", "submit d gpus=1 cpus=1", "d on n1/0"),
         ("0s", "submit e gpus=1",      ""),
         ("0s", "why e",                "needs CPUs"),
-        ("0s", "submit f gpus=3",      "no box can give a job 3 GPUs: the largest, n1, has 4 CPUs, 8G of memory, 2 GPUs; ask for less, or add a larger box"),
+        ("0s", "submit f gpus=3",      "no box has 3 GPUs; the GPUs are: on n1, 1 of Test with 16G and 1 of Test with 8G"),
     ]);
 }
 
@@ -71,7 +71,7 @@ fn a_wide_job_gets_all_its_boxes_at_once() {
         ("1s", "submit bo/wide nodes=3 cpus=2 time=1h", ""),
         ("2s", "submit cy/b time=2h",                   ""),
         ("3s", "finish a",                              "wide on n1+n2+n3"),
-        ("4s", "submit c nodes=4",                      "the job needs 1 CPU on each of 4 boxes, and the cluster has 3 boxes for it; ask for less"),
+        ("4s", "submit c nodes=4",                      "the cluster has 3 boxes for a job that needs 1 CPU on each of 4 boxes; ask for less, or allow more boxes"),
         ("5s", "finish wide",                           "b on n1"),
     ]);
 }
@@ -196,4 +196,63 @@ fn a_job_is_leased_only_if_it_could_run_elsewhere() {
     let leased: Vec<_> =
         world.lab.ledger.grants().map(|(_, grant)| grant.lease.is_some()).collect();
     assert_eq!(leased, [true, false, true]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn cards_go_by_size_and_shares_go_together() {
+    check("8/64G/3", "", &[
+        ("0s", "submit a gpu_mem=12G cpus=1", "a on n1/1"),
+        ("1s", "submit b gpu_share=4G",       "b on n1/0"),
+        ("2s", "submit c gpu_share=4G",       "c on n1/0"),
+        ("3s", "withhold n1 2",               ""),
+        ("4s", "submit d gpu_share=4G",       ""),
+        ("4s", "why d",                       "needs GPUs"),
+        ("5s", "finish b",                    "d on n1/0"),
+        ("6s", "submit e gpus=1",             ""),
+        ("7s", "withhold n1 none",            "e on n1/2"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_box_that_fails_what_succeeds_elsewhere_gets_one_trial_at_a_time_from_that_user() {
+    check("2 2", "", &[
+        ("0s",  "submit good array=1-2 on=n2", "good on n2, good on n2"),
+        ("1s",  "finish good",                 ""),
+        ("1s",  "submit busy on=n2",           "busy on n2"),
+        ("2s",  "submit a array=1-99",         "a on n1, a on n1"),
+        ("3s",  "fail a",                      "a on n1"),
+        ("3s",  "fail a",                      "a on n1"),
+        ("3s",  "fail a",                      ""),
+        ("3s",  "fail a",                      ""),
+        ("4s",  "submit bo/b runs=5s",         "b on n1"),
+        ("63s", "",                            "a on n1"),
+        ("64s", "fail a",                      ""),
+        ("3m",  "",                            ""),
+        ("184s", "",                           "a on n1"),
+        ("186s", "finish a",                   "a on n1, a on n1"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn jobs_that_fail_everywhere_cast_no_doubt_on_a_box() {
+    check("1 1", "", &[
+        ("0s", "submit a array=1-99 once", "a on n1, a on n2"),
+        ("1s", "fail a", "a on n1"), ("1s", "fail a", "a on n2"),
+        ("1s", "fail a", "a on n1"), ("1s", "fail a", "a on n2"),
+        ("1s", "fail a", "a on n1"), ("1s", "fail a", "a on n2"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_job_cannot_name_its_way_out_of_a_classs_limits() {
+    let policy = "class = [{ name = 'short', when.max_time = '1h' }, { name = 'big', when.min_cpus = 2, max_time = '1d' }, { name = 'rest' }]";
+    check("8", policy, &[
+        ("0s", "submit a class=rest time=1m",        "a on n1"),
+        ("0s", "submit b class=rest cpus=2",         "the job falls into the class big, which comes first and has limits of its own; leave out the class"),
+        ("0s", "submit c exclusive=true time=2d",    "the class big allows a time limit of 1d; ask for less"),
+    ]);
 }

@@ -62,8 +62,11 @@ impl World {
             lab.resize(node, Resources { cpus, memory_bytes, gpus });
         }
         lab.set_policy(&format!("kill_grace = '0s'\n{policy}"));
-        let cluster =
-            Cluster { ready: lab.ledger.members().map(|(id, _)| id).collect(), voters: 3 };
+        let cluster = Cluster {
+            ready: lab.ledger.members().map(|(id, _)| id).collect(),
+            voters: 3,
+            ..Cluster::default()
+        };
         let (names, run_times, wake_at, seen) = Default::default();
         Self { lab, cluster, names, run_times, wake_at, seen }
     }
@@ -114,8 +117,13 @@ impl World {
     fn describe(&self, command: &Command) -> String {
         match command {
             Command::Grant(it) => {
-                let nodes: Vec<_> =
-                    [it.node].iter().chain(&it.others).map(|node| format!("n{node}")).collect();
+                let nodes: Vec<_> = [(it.node, it.cards)]
+                    .iter()
+                    .chain(&it.others)
+                    .map(|(node, cards)| {
+                        cards.iter().fold(format!("n{node}"), |text, at| format!("{text}/{at}"))
+                    })
+                    .collect();
                 let range = if it.tasks.len() > 1 {
                     format!(" x{}", it.tasks.len())
                 } else {
@@ -180,6 +188,9 @@ impl World {
                         );
                     }
                     "silence" => _ = self.cluster.ready.remove(&node()),
+                    "withhold" => {
+                        _ = self.cluster.withheld.insert(node(), rest.parse().into_iter().collect())
+                    }
                     "hear" => _ = self.cluster.ready.insert(node()),
                     "policy" => self.lab.set_policy(&format!("kill_grace = '0s'\n{noun} {rest}")),
                     _ => self.seen.push(self.answer(verb, self.id(noun))),

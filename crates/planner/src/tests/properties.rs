@@ -21,7 +21,7 @@ const RULES: [&str; 8] = [
     "[[class]]\nname = 'shell'\nwhen.attached = true\npriority = 2\nlimit.total.jobs = 2\nheadroom = true",
     "[[class]]\nname = 'short'\nwhen.max_time = '2h'\npriority = 1\nlimit.total.cpus = 5",
 ];
-const EXTRAS: [&str; 12] = [
+const EXTRAS: [&str; 14] = [
     "",
     "",
     "",
@@ -29,6 +29,8 @@ const EXTRAS: [&str; 12] = [
     "matlab=3",
     "io=6",
     "gpus=1",
+    "gpu_share=5G",
+    "gpu_mem=16G",
     "mem=3G",
     "nodes=2",
     "attached",
@@ -94,8 +96,18 @@ fn check_amounts(ledger: &Ledger) -> Result<(), TestCaseError> {
             prop_assert!(sum(&measure, Some(node)) <= capacity, "{measure:?} of n{node}");
         }
     }
-    let cards: Vec<_> = grants.iter().flat_map(|grant| &grant.cards).collect();
-    prop_assert_eq!(cards.iter().collect::<BTreeSet<_>>().len() as u64, sum(&Measure::Gpus, None));
+    let mut on_cards = BTreeMap::<_, u64>::new();
+    for (grant, part) in
+        grants.iter().flat_map(|grant| grant.parts.iter().map(move |part| (grant, part)))
+    {
+        prop_assert_eq!(part.cards.count(), grant.shape.demand.gpus);
+        for at in part.cards.iter() {
+            let size = ledger.member(part.node).unwrap().host.cards[at].memory_bytes;
+            let used = on_cards.entry((part.node, at)).or_default();
+            *used += grant.shape.demand.card.share_bytes.unwrap_or(size);
+            prop_assert!(*used <= size && grant.shape.demand.card.least_bytes <= Some(size));
+        }
+    }
     for limit in &ledger.policy().limits {
         let mut sums = BTreeMap::<_, u64>::new();
         for grant in
@@ -153,7 +165,7 @@ fn check_the_old(ledger: &Ledger, now: Timestamp) -> Result<(), TestCaseError> {
             running.chain(ledger.bookings().map(|(job, booking)| (&job.shape, booking.width)));
         let held: f64 = held
             .filter(|(shape, _)| *shape.user == job.owner)
-            .map(|(_, width)| width.fraction())
+            .map(|(_, width)| width.dominant.fraction())
             .sum();
         // For a second, a user who has just had their turn counts as still having it.
         let has_just_run = ledger.account(&job.owner).unwrap().vacated.0 == now;

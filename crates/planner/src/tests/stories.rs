@@ -135,3 +135,38 @@ fn a_big_memory_job_leaves_its_cpus_to_jobs_that_fit_beside_it() {
         ("0s", "why plain",                     "needs memory"),
     ]);
 }
+
+#[test]
+fn whoever_has_the_only_card_still_gets_cpus() {
+    let mut world = World::new("9/9G/1", "");
+    world.happen("submit bo/card gpus=1 cpus=1");
+    world.submit("ana/a", "array=1-500").unwrap();
+    world.happen("submit bo/b array=1-20");
+    assert!(
+        world.seen.iter().filter(|start| start.starts_with('b')).count() >= 3,
+        "{:?}",
+        world.seen
+    );
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_job_that_waits_for_another_box_does_not_leave_a_newcomer_to_the_flood() {
+    check("2 4", "", &[
+        ("0s", "submit cy/busy cpus=4 time=3d",   "busy on n2"),
+        ("1s", "submit a array=1-500 time=1h",    "a on n1, a on n1"),
+        ("2s", "submit di/big cpus=4 time=1h",    ""),
+        ("3s", "submit bo/pair cpus=2 time=9h",   ""),
+        ("1m", "finish a",                        ""),
+        ("2m", "finish a",                        "pair on n1"),
+    ]);
+}
+
+#[test]
+fn a_user_at_a_limit_books_no_more_than_a_share() {
+    let mut world = World::new("8", "limit.user.jobs = 1");
+    (0..100).for_each(|_| _ = world.submit("ana/a", "cpus=4 time=3d").unwrap());
+    world.settle();
+    world.advance(time("49h"));
+    assert_eq!(world.lab.ledger.bookings().count(), 1);
+}

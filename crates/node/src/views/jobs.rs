@@ -1,12 +1,10 @@
-//! What clients are shown of the ledger. No I/O.
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use rota_ledger::{Caller, Grant, Job, Ledger, Meter};
+use rota_ledger::{Caller, Grant, Job, Ledger};
 use rota_model::{
-    Condition, Exit, Io, JobDetail, JobState, JobView, LicenseView, NodeId, NodeView,
-    OutputPattern, Private, Reason, Status, Tally, Target, TaskGroup, TaskNames, TaskSet,
+    Condition, Exit, Io, JobDetail, JobState, JobView, NodeId, OutputPattern, Private, Reason,
+    Target, TaskGroup, TaskNames, TaskSet,
 };
 use rota_planner::Reasons;
 
@@ -82,9 +80,14 @@ pub(crate) fn job(
     };
     let is_stopping =
         |grant: &Grant| task.map_or(!grant.cancelled.is_empty(), |t| grant.cancelled.contains(t));
+    let stuck = ledger
+        .grants_of(job)
+        .filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)))
+        .find_map(|grant| grant.stuck.clone());
     let reason = match standing.state {
         JobState::Held => Some(Reason::Held),
         state if state.is_final() => None,
+        _ if stuck.is_some() => stuck.map(Reason::Stuck),
         _ if job.queued.is_empty() && ledger.grants_of(job).any(is_stopping) => {
             Some(Reason::Stopping)
         }
@@ -120,15 +123,21 @@ pub(crate) fn job(
     }
 }
 
-/// What the ledger says of a job on a node that is down may be long out of date.
+/// What the ledger says of a job on a node that is down may be long out of date, and it knows
+/// nothing of a pause.
 pub(crate) fn note_absence(view: &mut JobView, read: &Read, job: &Job, task: Option<u32>) {
-    let mut grants = read
+    let grants = read
         .ledger
         .grants_of(job)
         .filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)));
-    if grants.any(|grant| !read.present.contains_key(&grant.node))
-        && matches!(view.reason, None | Some(Reason::Stopping))
+    let conditions: Vec<_> =
+        grants.map(|grant| read.present.get(&grant.node).map(|it| &it.condition)).collect();
+    if view.state == JobState::Running
+        && view.reason.is_none()
+        && conditions.iter().all(|it| *it == Some(&Condition::Paused))
     {
+        (view.state, view.reason) = (JobState::Suspended, Some(Reason::Paused));
+    } else if conditions.contains(&None) && matches!(view.reason, None | Some(Reason::Stopping)) {
         view.reason = Some(Reason::BoxDown);
     }
 }
@@ -201,10 +210,14 @@ pub(crate) fn detail(
     let writers = array.and_then(|array| Some(array.select(&writers(ledger, job)?)));
     Box::new(JobDetail {
         array: array.cloned(),
+        account: job.spec.account.clone(),
         after: job.spec.after.clone(),
         begin: job.spec.begin.map(|begin| begin.seen_from(job.submitted_at)),
         voided: job.voided.as_deref().cloned(),
         outlook: None,
+        usage: job.usage,
+        run_time: job.run_time,
+        charge: job.charge,
         unsuccessful: unsuccessful.collect(),
         writers,
         private,
@@ -242,54 +255,4 @@ pub(crate) fn output_path(
     let node = node.map_or_else(|| "%N".into(), |node| ledger.node_name(node));
     let names = TaskNames::of(job.id, &job.spec, task, &job.owner, &node);
     Path::new(&job.spec.workdir).join(pattern.expand(&names))
-}
-
-pub(crate) fn status(read: &Read, here: &str, warning: Option<String>) -> Status {
-    let (ledger, voters) = (&read.ledger, &read.electorate);
-    let mut nodes: Vec<_> = (ledger.named_members())
-        .map(|(id, member)| NodeView {
-            name: member.host.name.clone(),
-            service: member.service.clone(),
-            presence: read.present.get(&id).cloned().map(|mut presence| {
-                if !member.is_in_touch() {
-                    presence.condition = Condition::Starting;
-                }
-                presence
-            }),
-            version: member.host.release.name.clone(),
-            voter: voters.contains(&id),
-            addresses: member.host.addresses.clone(),
-            capacity: member.host.capacity,
-            used: ledger.used_on(id),
-        })
-        .collect();
-    nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    let licenses = ledger.policy().licenses.iter().map(|(name, total)| LicenseView {
-        name: name.clone(),
-        total: *total,
-        used: ledger.used(&Meter::Cluster(name.clone())) as u32,
-    });
-    let current = ledger.at(read.at);
-    let reservations = current.reservations().map(|(name, it)| (name.clone(), it.clone()));
-    let mut tasks = Tally::new();
-    for (state, count) in
-        ledger.jobs().flat_map(|job| job.tally()).filter(|(state, _)| !state.is_final())
-    {
-        let total = tasks.entry(state).or_default();
-        *total = total.saturating_add(count);
-    }
-    let leader = read.leader.as_ref().ok().map(|leader| ledger.node_name(*leader));
-    let present = voters.iter().filter(|id| read.present.contains_key(id)).count();
-    let spare_voters = present.checked_sub(voters.len() / 2 + 1).filter(|_| leader.is_some());
-    Status {
-        leader,
-        node: here.into(),
-        nodes,
-        licenses: licenses.collect(),
-        reservations: reservations.collect(),
-        tasks,
-        spare_voters: spare_voters.map(|spare| spare as u32),
-        changed_at: ledger.now(),
-        warning,
-    }
 }

@@ -1,0 +1,118 @@
+//! The variables and the resource limits that a task starts with.
+
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rota_format::ULIMITS;
+use rota_model::{Environment, THREAD_VARIABLES};
+
+use crate::cell::Cell;
+use crate::journal::Origin;
+use crate::{Assignment, family};
+
+/// What the submitting session has, and a job cannot count on.
+const SESSION_VARIABLES: [&str; 2] = ["DBUS_SESSION_BUS_ADDRESS", "XDG_SESSION_ID"];
+
+/// Those that all the grant's tasks share.
+pub(crate) fn variables(
+    assignment: &Assignment,
+    origin: &Origin,
+    cell: &Cell,
+    more: Option<CString>,
+) -> Vec<CString> {
+    let Assignment { job, spec, charge, nodes, environment, .. } = assignment;
+    let mut ours = vec![
+        variable("ROTA_JOB_ID", job.to_string()),
+        variable("ROTA_JOB_NAME", &spec.name),
+        variable("ROTA_CPUS", charge.cpus.to_string()),
+        variable("ROTA_ATTEMPT", assignment.attempt.to_string()),
+        variable("ROTA_NODE", &assignment.node),
+        variable("ROTA_NODES", nodes.join(",")),
+        variable("ROTA_DIR", &assignment.node_dir),
+        variable("TMPDIR", &cell.temporary),
+        variable("XDG_RUNTIME_DIR", &cell.runtime),
+        variable(family::MARK, family::mark(origin)),
+    ];
+    ours.extend(more);
+    if let Some(cards) = &assignment.cards {
+        let list = cards.join(",");
+        ours.push(variable(
+            "NVIDIA_VISIBLE_DEVICES",
+            if cards.is_empty() { "none" } else { &list },
+        ));
+        ours.extend(
+            ["CUDA_VISIBLE_DEVICES", "APPTAINERENV_CUDA_VISIBLE_DEVICES"]
+                .map(|name| variable(name, &list)),
+        );
+    }
+    if spec.is_for_slurm {
+        ours.extend([
+            variable("SLURM_JOB_NAME", &spec.name),
+            variable("SLURM_JOB_NODELIST", nodes.join(",")),
+            variable("SLURM_JOB_NUM_NODES", nodes.len().to_string()),
+            variable("SLURM_CPUS_ON_NODE", charge.cpus.to_string()),
+        ]);
+        ours.extend(spec.array.iter().map(|_| variable("SLURM_ARRAY_JOB_ID", job.to_string())));
+    }
+    let unset = THREAD_VARIABLES.iter().filter(|name| environment.get(name).is_none());
+    ours.extend(unset.map(|name| variable(name, charge.cpus.to_string())));
+
+    let per_task = task_variables(assignment, 0);
+    let replaced = ours.iter().chain(&per_task).map(|entry| Environment::name_of(entry.as_bytes()));
+    let replaced: Vec<_> = replaced.chain(SESSION_VARIABLES.map(str::as_bytes)).collect();
+    let theirs =
+        environment.entries().filter(|entry| !replaced.contains(&Environment::name_of(entry)));
+    let theirs: Vec<_> = theirs.map(c_string).collect();
+    [theirs, ours].concat()
+}
+
+/// As many for every task.
+pub(crate) fn task_variables(assignment: &Assignment, task: u32) -> Vec<CString> {
+    let (spec, index) = (&assignment.spec, assignment.spec.index_of(task).to_string());
+    let mut variables = vec![variable("ROTA_TASK_ID", &index)];
+    if spec.is_for_slurm {
+        variables.push(variable("SLURM_JOB_ID", (assignment.job.0 + u64::from(task)).to_string()));
+        variables.extend(spec.array.iter().map(|_| variable("SLURM_ARRAY_TASK_ID", &index)));
+    }
+    variables
+}
+
+pub(crate) fn variable(name: &str, value: impl AsRef<OsStr>) -> CString {
+    c_string(&[name.as_bytes(), b"=", value.as_ref().as_bytes()].concat())
+}
+
+/// The ledger has refused NUL bytes in all but a `#!` line, where an empty word fails to run.
+pub(crate) fn c_string(bytes: &[u8]) -> CString {
+    CString::new(bytes).unwrap_or_default()
+}
+
+/// The submitter's limit on the size of files, which would also stop the runner's journal.
+pub(crate) struct FileSize(Option<(u64, u64)>);
+
+/// Gives this process the submitter's limits, but never more than this box allows: a client can
+/// claim any.
+pub(crate) fn adopt_ulimits(environment: &Environment) -> nix::Result<FileSize> {
+    let mut file_size = FileSize(None);
+    for (resource, &(soft, hard)) in ULIMITS.into_iter().zip(&environment.ulimits) {
+        let (own_soft, own_hard) = getrlimit(resource)?;
+        let (soft, hard) = (soft.min(hard).min(own_hard), hard.min(own_hard));
+        if resource == Resource::RLIMIT_FSIZE {
+            file_size.0 = (soft != own_soft).then_some((soft, own_hard));
+        } else if (soft, hard) != (own_soft, own_hard) {
+            setrlimit(resource, soft, hard)?;
+        }
+    }
+    Ok(file_size)
+}
+
+impl FileSize {
+    /// The limit holds for whatever `spawn` starts.
+    pub fn around<T>(&self, spawn: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+        let Some((soft, hard)) = self.0 else { return spawn() };
+        setrlimit(Resource::RLIMIT_FSIZE, soft, hard)?;
+        let spawned = spawn();
+        let _ = setrlimit(Resource::RLIMIT_FSIZE, hard, hard);
+        spawned
+    }
+}

@@ -1,0 +1,80 @@
+//! Runs a program that the policy names, or sendmail. No shell reads its words.
+
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use rota_model::limits;
+use rota_model::units::format_duration;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::process::Command;
+use tokio::time::timeout;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HookError {
+    #[error("cannot be run: {0}")]
+    Io(#[from] io::Error),
+    #[error("takes over {}", format_duration(*.0))]
+    Late(Duration),
+    /// With the first line that it printed.
+    #[error("fails: {0}")]
+    Failed(String),
+}
+
+/// Kills a program that is given up, with all that it started.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.0.map(|group| killpg(group, Signal::SIGKILL));
+    }
+}
+
+/// `words` is not empty, and `input` fits into a pipe.
+pub(crate) async fn run(
+    words: &[String],
+    variables: &[(&str, String)],
+    input: &[u8],
+    limit: Duration,
+) -> Result<(), HookError> {
+    let (reader, writer) = io::pipe()?;
+    let mut child = Command::new(&words[0])
+        .args(&words[1..])
+        .envs(variables.iter().cloned())
+        .env_remove("ROTA_INVITATION")
+        .current_dir("/")
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .spawn()?;
+    let mut group = Group(child.id().map(|id| Pid::from_raw(id.cast_signed())));
+    let (mut output, mut said) = (pipe::Receiver::from_owned_fd(reader.into())?, Vec::new());
+    if let Some(mut stdin) = child.stdin.take() {
+        // It need not read.
+        let _ = stdin.write_all(input).await;
+    }
+    let listen = async {
+        let _ = (&mut output).take(limits::REASON_BYTES as u64).read_to_end(&mut said).await;
+        let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
+    };
+    // sendmail leaves a child that delivers, and that may keep the pipe open.
+    let end = async {
+        tokio::select! {
+            biased;
+            () = listen => child.wait().await,
+            status = child.wait() => status,
+        }
+    };
+    let status = timeout(limit, end).await.map_err(|_| HookError::Late(limit))??;
+    group.0 = None;
+    let said = String::from_utf8_lossy(&said);
+    let line = said
+        .lines()
+        .find(|line| !line.trim().is_empty())
+        .map_or_else(|| status.to_string(), String::from);
+    if status.success() { Ok(()) } else { Err(HookError::Failed(line)) }
+}

@@ -1,0 +1,7 @@
+//! What clients are shown of the ledger. No I/O.
+
+mod jobs;
+mod status;
+
+pub(crate) use self::jobs::{detail, job, note_absence, output_path, writer};
+pub(crate) use self::status::status;
