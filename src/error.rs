@@ -55,7 +55,7 @@ impl Error {
             _ if self.is_broken_pipe() => 141,
             Self::Demo(_) | Self::Io(_) | Self::Node(_) | Self::Client(ClientError::Output(_)) => 1,
             Self::Client(ClientError::Unknown | ClientError::Failed(Failure::Unknown(_))) => 4,
-            Self::Client(ClientError::Failed(Failure::Refused(_))) => 2,
+            Self::Client(ClientError::Failed(Failure::Refused(_)) | ClientError::Input(_)) => 2,
             Self::Client(_) => 3,
             _ => 2,
         })

@@ -5,7 +5,9 @@ mod commands;
 mod error;
 mod script;
 mod show;
+mod terminal;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -19,7 +21,13 @@ fn main() -> ExitCode {
     if let Some(outcome) = helper {
         return outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    commands::run(cli::Cli::parse().command).unwrap_or_else(|error| {
+    let mut arguments = std::env::args_os();
+    let outcome =
+        match arguments.next().is_some_and(|name| Path::new(&name).ends_with(rota_keeper::RSH)) {
+            true => commands::rsh(arguments),
+            false => commands::run(cli::Cli::parse().command),
+        };
+    outcome.unwrap_or_else(|error| {
         if !error.is_broken_pipe() {
             show::notice(&error);
         }

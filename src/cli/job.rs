@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
 use rota_model::api::Submission;
 use rota_model::units::{parse_duration, parse_size};
 use rota_model::{
-    Array, Changes, Dependencies, Event, Io, Memory, Moment, Name, NameError, OutputPattern, Target,
+    Array, Changes, Dependencies, Event, Io, JobSpec, Memory, Moment, Name, NameError,
+    OutputPattern, Target,
 };
 
 use super::moment::parse_moment;
@@ -72,6 +73,30 @@ pub struct Needs {
     /// Start no sooner than this, like +2h, 18:00, tomorrow or 2027-03-01T09:00
     #[arg(short, long, value_name = "TIME", value_parser = parse_moment)]
     begin: Option<Moment>,
+    /// Run even on a box that has only a copy of the folder
+    #[arg(long, env = "ROTA_ANY_COPY", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_parser = BoolishValueParser::new())]
+    any_copy: Option<bool>,
+}
+
+/// For boxes that share no folder.
+#[derive(Args)]
+pub struct Files {
+    /// Take this file or folder along, and run in a new folder that has only such
+    #[arg(long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
+    send: Vec<OutputPattern>,
+    /// Bring this file or folder back from there, as the log is
+    #[arg(long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
+    fetch: Vec<OutputPattern>,
+}
+
+impl Files {
+    pub fn apply_to(self, spec: &mut JobSpec) {
+        if !self.send.is_empty() || !self.fetch.is_empty() {
+            let luggage = spec.luggage.get_or_insert_default();
+            luggage.inputs.extend(self.send);
+            luggage.outputs.extend(self.fetch);
+        }
+    }
 }
 
 #[derive(Args)]
@@ -91,6 +116,8 @@ pub struct Submit {
 pub struct JobOptions {
     #[command(flatten)]
     pub needs: Needs,
+    #[command(flatten)]
+    pub files: Files,
     /// One task for each index, like 1-100, 1,5,9 or 0-99:3; with %8, eight at a time
     #[arg(short, long, value_name = "INDEXES")]
     pub array: Option<Array>,
@@ -135,6 +162,7 @@ impl JobOptions {
         let spec = &mut submission.spec;
         spec.array = self.array.or(spec.array.take());
         Changes::from(self.needs).apply_to(spec);
+        self.files.apply_to(spec);
         if let Io::Files { output, error } = &mut spec.io {
             self.output.into_iter().for_each(|path| *output = path);
             *error = self.error.or(error.take());
@@ -164,8 +192,13 @@ impl JobOptions {
 pub struct Run {
     #[command(flatten)]
     pub needs: Needs,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[command(flatten)]
+    pub files: Files,
+    /// Give it a terminal
+    #[arg(long)]
+    pub pty: bool,
+    /// The program and its arguments [default with --pty: your shell]
+    #[arg(required_unless_present = "pty", trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 
@@ -184,6 +217,7 @@ impl From<Needs> for Changes {
     fn from(needs: Needs) -> Self {
         Self {
             name: needs.name,
+            takes_any_copy: needs.any_copy,
             nodes: needs.nodes,
             cpus: needs.cpus,
             gpus: needs.gpus,

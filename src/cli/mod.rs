@@ -1,5 +1,6 @@
 //! The commands and their options. The doc comments are the text of `--help`.
 
+mod inside;
 mod job;
 mod moment;
 
@@ -12,6 +13,7 @@ use rota_model::units::{parse_duration, parse_size};
 use rota_model::{Moment, Name, Target};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 
+pub use self::inside::{Attach, Forward, Step, Which};
 pub use self::job::{Edit, JobOptions, Run, Submit, amounts, names, parse_count, parse_gpus};
 use self::job::{Item, parse_amount, parse_name};
 use self::moment::parse_moment;
@@ -80,9 +82,50 @@ The job gets this directory, environment, umask and ulimits."
 Examples:
   rota run --cpus 8 -- make -j8
   rota run -- gzip < data > data.gz
+  rota run --pty --gpus 1           A shell
 
-Exits with the command's status. Ctrl-C cancels the job.")]
+Exits with the command's status. Signals are passed on, and a second Ctrl-C cancels the job.
+A terminal outlives this command: type ~d at the start of a line, and later `rota attach ID`.")]
     Run(Run),
+
+    /// Open a shell in a running job of yours, or pick up a terminal that you left there
+    #[command(after_help = "\
+Examples:
+  rota attach 12
+  rota attach 12 --on elm -- nvidia-smi
+
+Type ~d at the start of a line to leave the terminal open and come back here.")]
+    Attach(Attach),
+
+    /// Lead a port of this box to a server in a job of yours
+    #[command(after_help = "\
+Examples:
+  rota forward $(rota submit -- jupyter lab --no-browser)
+  rota forward 12 6006
+
+Prints the ssh command for your laptop, and runs until the job ends.")]
+    Forward(Forward),
+
+    /// Let ssh, scp or VS Code into a job of yours, as a ProxyCommand
+    #[command(after_help = "\
+Example, for ~/.ssh/config on your laptop, where ash is any box:
+  Host rota-*
+    ProxyCommand ssh ash rota proxy %h
+    StrictHostKeyChecking no
+    UserKnownHostsFile /dev/null
+    LogLevel ERROR
+
+Then `ssh rota-12` lands in job 12, and `ssh rota-dev` in your job named dev.")]
+    Proxy(Which),
+
+    /// From inside a job, run a command on each of its boxes
+    #[command(after_help = "\
+Examples:
+  rota run --nodes 3 -- rota step --label hostname
+  rota submit --nodes 2 --gpus 4 -- rota step torchrun --nproc-per-node 4 train.py
+
+Each rank has ROTA_RANK and ROTA_RANKS. When one fails, the others are stopped.")]
+    Step(Step),
 
     /// Wait for jobs to end; succeed only if all completed
     #[command(

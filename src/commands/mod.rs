@@ -1,11 +1,11 @@
 mod control;
 mod demo;
+mod inside;
 mod logs;
 mod node;
 mod policy;
 mod recovery;
 mod reservation;
-mod run;
 mod sim;
 mod submit;
 mod up;
@@ -19,6 +19,7 @@ use std::process::ExitCode;
 use rota_client::{Client, Listing};
 use rota_model::api::Verb;
 
+pub use self::inside::step::rsh;
 use crate::cli::{Command, PolicyCommand};
 use crate::error::Result;
 use crate::show::{self, notice};
@@ -26,7 +27,11 @@ use crate::show::{self, notice};
 pub fn run(command: Command) -> Result {
     match command {
         Command::Submit(options) => return submit::submit(options),
-        Command::Run(options) => return run::run(options),
+        Command::Run(options) => return inside::run::run(options),
+        Command::Attach(options) => return inside::attach::attach(options),
+        Command::Proxy(which) => return inside::attach::proxy(which),
+        Command::Forward(options) => return inside::forward::forward(options),
+        Command::Step(options) => return inside::step::step(options),
         Command::Wait(jobs) => return wait::wait(&jobs.targets),
         Command::Up(options) => up::up(options)?,
         Command::Invite { expires } => show::line(connect()?.invite(expires)?)?,

@@ -30,6 +30,8 @@ pub fn submit(Submit { options, dry_run, words }: Submit) -> Result {
     let io = Io::Files { output: OutputPattern::default_for(is_array), error: None };
     let mut submission = Submission { script: text, ..submission(words, io, slurm.as_ref())? };
     layers.into_iter().for_each(|layer| layer.apply_to(&mut submission));
+    slurm.inspect(|slurm| slurm.complete(&mut submission.spec.demand));
+    rota_client::settle_folder(&mut submission.spec)?;
     submission.spec.mail.take_if(|mail| mail.events.is_empty());
     if submission.spec.mail.is_some() && !can_notify(&mut client)? {
         notice(

@@ -6,6 +6,8 @@ use rota_model::typographic_slip;
 const MOST_LINES: usize = 1000;
 const MOST_WARNINGS: usize = 10;
 const SHOWN_CHARACTERS: usize = 120;
+/// As text that is pasted from a web page has them.
+const INVISIBLE: [char; 5] = ['\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}', '\u{feff}'];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -68,14 +70,20 @@ fn without_comment(text: &str) -> &str {
 pub fn find(script: &[u8], skipped: usize) -> (Vec<Line>, Vec<String>) {
     let (mut lines, mut warnings, mut spaced, mut is_head) = (Vec::new(), Vec::new(), None, true);
     for (number, text) in (skipped + 1..).zip(String::from_utf8_lossy(script).lines()) {
-        let bare = text.trim_start();
+        let bare = text.trim_start_matches(|c: char| c.is_whitespace() || INVISIBLE.contains(&c));
         let miss = match tagged(bare) {
             Some(_) if !is_head => Some("it comes after a command".into()),
+            Some(_) if text.starts_with(INVISIBLE) => {
+                Some("it begins with an invisible character".into())
+            }
             Some(_) if bare.len() < text.len() => Some("it is indented".into()),
             Some((dialect, rest)) => {
                 let options = without_comment(rest).to_owned();
                 if options.contains('$') {
                     warnings.push(format!("line {number}: a $ in a directive is taken as it stands; no variable is filled in"));
+                }
+                if options.contains("=~") || options.contains(" ~") {
+                    warnings.push(format!("line {number}: a ~ in a directive is taken as it stands; write the whole path"));
                 }
                 let is_one_too_many = lines.len() >= MOST_LINES;
                 lines.push(Line { number, dialect, text: text.into(), options, is_one_too_many });

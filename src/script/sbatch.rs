@@ -28,12 +28,11 @@ pub struct Known {
 }
 
 /// Each is `name`, or `name/n` with its short form, and then `=` if it takes a value or `?` if it may.
-const OPTIONS: [(Meaning, &str); 22] = {
+const OPTIONS: [(Meaning, &str); 21] = {
     use Meaning::{Harmless, Own, Same, Unsupported};
     [
         (Same("account"), "account/A="),
         (Same("array"), "array/a="),
-        (Same("begin"), "begin/b="),
         (Same("chdir"), "chdir/D= workdir="),
         (Same("error"), "error/e="),
         (Same("exclude"), "exclude/x="),
@@ -56,7 +55,7 @@ const OPTIONS: [(Meaning, &str); 22] = {
             Own,
             "mem= mem-per-cpu= mem-per-gpu= mincpus= nodes/N= ntasks/n= ntasks-per-node= tasks-per-node=",
         ),
-        (Own, "open-mode= partition/p= qos/q= reservation= time/t="),
+        (Own, "begin/b= open-mode= partition/p= qos/q= reservation= time/t="),
         (
             Harmless,
             "acctg-freq= comment= contiguous cores-per-socket= cpu-freq= distribution/m= extra-node-info/B= get-user-env? gpu-bind= gpu-freq= gres-flags= hint= ignore-pbs",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use rota_model::units::parse_size;
-use rota_model::{Mail, Name};
+use rota_model::{Demand, Mail, Memory, Name};
 
 use super::sbatch::{self, Meaning};
 use crate::cli::{parse_count, parse_gpus};
@@ -73,9 +73,21 @@ impl Slurm {
                 "--time=0".into()
             }
             "time" => format!("--time={value}"),
+            "begin" => format!("--begin={}", begin(&lowercase)),
             "exclusive" => "--exclusive".into(),
             "constraint" => format!("--feature={}", value.replace('&', ",")),
             "open-mode" if lowercase == "append" => "--append".into(),
+            "open-mode" if lowercase != "truncate" => return Err("write append or truncate".into()),
+            "partition" if value.contains(',') => return Err("name one class, not a list".into()),
+            "gres"
+                if lowercase
+                    .split(',')
+                    .filter(|item| item.split(':').next() == Some("gpu"))
+                    .count()
+                    > 1 =>
+            {
+                return Err("a job's GPUs on one box are of one kind; name one".into());
+            }
             "dependency" => {
                 self.has_dependency = true;
                 format!("--after={value}")
@@ -173,10 +185,7 @@ impl Slurm {
             .or(times("cpus-per-gpu", gpus.max(1)))
             .or((tasks > 1).then_some(tasks));
         let cpus = cpus.max(self.count("mincpus")).or(self.count("mem-per-cpu").map(|_| 1));
-        let memory = self
-            .count("mem")
-            .or(times("mem-per-cpu", cpus.unwrap_or(1)))
-            .or(times("mem-per-gpu", gpus.max(1)));
+        let memory = self.count("mem").or(times("mem-per-gpu", gpus.max(1)));
         let model = self.gpu_model.as_ref().map(|model| format!("{model}:")).unwrap_or_default();
         let class = ["qos", "partition"]
             .iter()
@@ -192,6 +201,14 @@ impl Slurm {
             (self.has_dependency && !self.dies_of_dependency).then(|| "--stay-pending".into()),
         ];
         words.into_iter().flatten().collect()
+    }
+
+    /// Once the job's other options have had their say on its CPUs and its memory.
+    pub fn complete(&self, demand: &mut Demand) {
+        if let (Some(each), Memory::Share) = (self.count("mem-per-cpu"), demand.memory) {
+            let bytes = each.saturating_mul(demand.cpus.unwrap_or(1).into());
+            demand.memory = if bytes == 0 { Memory::WholeBox } else { Memory::Bytes(bytes) };
+        }
     }
 
     /// Applies `--export`, and adds those of Slurm's variables that are known at the submit.
@@ -218,6 +235,7 @@ impl Slurm {
         let counts = [
             ("SLURM_NTASKS", self.count("ntasks").or(Some(nodes.saturating_mul(per_node)))),
             ("SLURM_NTASKS_PER_NODE", self.count("ntasks-per-node")),
+            ("SLURM_TASKS_PER_NODE", Some(per_node)),
             ("SLURM_CPUS_PER_TASK", self.count("cpus-per-task")),
         ];
         variables.extend(
@@ -226,6 +244,20 @@ impl Slurm {
                 .filter_map(|(name, count)| Some((name.into(), count?.to_string().into()))),
         );
         variables.insert("SLURM_SUBMIT_DIR".into(), submit_dir);
+    }
+}
+
+/// In rota's words. A bare count after `now+` is seconds to Slurm.
+fn begin(text: &str) -> String {
+    match text {
+        "midnight" => "00:00".into(),
+        "noon" => "12:00".into(),
+        "fika" => "15:00".into(),
+        "teatime" => "16:00".into(),
+        _ if text.strip_prefix("now+").is_some_and(|count| count.parse::<u64>().is_ok()) => {
+            format!("{text}s")
+        }
+        _ => text.into(),
     }
 }
 

@@ -11,6 +11,7 @@ fn job(lines: &str) -> Result<(JobSpec, String), String> {
     let mut submission =
         Submission { spec, held: false, script: None, environment: Default::default() };
     directives.options.apply_to(&mut submission);
+    directives.slurm.inspect(|slurm| slurm.complete(&mut submission.spec.demand));
     Ok((submission.spec, directives.warnings.join("\n")))
 }
 
@@ -32,6 +33,9 @@ fn odd_spellings_mean_what_the_clean_ones_do() {
         ("--mail-type=begin\n#SBATCH --mail-type=FAIL,requeue", "--notify start --notify fail"),
         ("--tasks-per-node=4 -N 2-3 --mem-per-cpu=1G", "--nodes 2 --cpus 4 --mem 4G"),
         ("-n 6 --ntasks-per-node=3 -c 2", "--nodes 2 --cpus 6"),
+        ("--mem-per-cpu=1G\n#ROTA --cpus 4", "--cpus 4 --mem 4G"),
+        ("--begin=now+60", "--begin +1m"),
+        ("--begin=2090-03-01T09:00", "--begin 2090-03-01T09:00"),
         ("--workdir=/data", "--chdir /data"),
         ("--array=[0-32]%20", "--array 0-32%20"),
         ("--gres=gpu:a100:1,scratch:2", "--gpus a100:1 --resource scratch:2"),
@@ -53,6 +57,7 @@ fn what_only_looks_like_a_directive_is_not_applied_and_is_named() {
         ("# SBATCH -c 2", "line 2 is not applied: it has a space"),
         ("#SBTACH -c 2", "line 2 is not applied: it has #SBTACH for #SBATCH"),
         ("  #SBATCH -c 2", "line 2 is not applied: it is indented"),
+        ("\u{200b}#SBATCH -c 2", "line 2 is not applied: it begins with an invisible"),
         ("true\n#ROTA -c 2", "line 3 is not applied: it comes after a command"),
         ("#PBS -l ncpus=2", "does not read #PBS"),
         ("##SBATCH -c 2\n#rota runs this\n#note - a comment", ""),

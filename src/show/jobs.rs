@@ -6,7 +6,8 @@ use nix::sys::signal::Signal;
 use rota_model::api::Reading;
 use rota_model::units::{format_duration, format_size};
 use rota_model::{
-    Exit, Io, JobDetail, JobState, JobView, Memory, Private, Reason, TaskGroup, Timestamp, counted,
+    Exit, Io, JobDetail, JobState, JobView, Memory, Private, Reason, TaskGroup, Timestamp,
+    Transfer, counted,
 };
 
 use super::{local_time, table, tally, zoned};
@@ -63,6 +64,7 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
         ),
         ("Result", job.exit.filter(|_| job.tasks.is_none()).map(exit)),
         ("Error", error(job).map(String::from)),
+        ("Files", detail.and_then(|detail| detail.transfer.as_ref()).map(transfer)),
         ("Array", detail.and_then(|detail| detail.array.as_ref()).map(ToString::to_string)),
         ("Tasks", job.tasks.as_ref().map(tally)),
     ];
@@ -112,11 +114,16 @@ pub fn memory_use(job: &JobView, detail: &JobDetail) -> Option<String> {
     })
 }
 
+pub fn transfer(Transfer { done_bytes, total_bytes, trouble }: &Transfer) -> String {
+    let [done, total] = [*done_bytes, *total_bytes].map(format_size);
+    trouble.clone().unwrap_or_else(|| format!("{done} of {total} have crossed"))
+}
+
 pub fn private(job: &JobView) -> Option<&Private> {
     job.detail.as_ref()?.private.as_ref()
 }
 
-/// Why a task could not start.
+/// Why a task could not start, or what else its owner should know.
 pub fn error(job: &JobView) -> Option<&str> {
     private(job)?.error.as_deref()
 }

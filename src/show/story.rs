@@ -6,7 +6,7 @@ use rota_model::api::Reading;
 use rota_model::units::format_duration;
 use rota_model::{Estimate, JobState, JobView, Reason, listing};
 
-use super::jobs::{error, exit, memory_use};
+use super::jobs::{error, exit, memory_use, transfer};
 use super::{local_time, plain, tally};
 
 pub fn sentence(job: &Reading<JobView>, out: &mut dyn Write) -> io::Result<()> {
@@ -54,7 +54,7 @@ pub fn story(job: &JobView) -> String {
     if let Some(tasks) = &job.tasks {
         text += &format!(" ({})", tally(tasks));
     }
-    match (&job.reason, error(job), job.exit) {
+    let told = match (&job.reason, error(job), job.exit) {
         (Some(reason), ..) if job.state == JobState::Running => {
             format!("{text}; {}", wait(job, reason))
         }
@@ -64,7 +64,10 @@ pub fn story(job: &JobView) -> String {
             format!("{text}: {}", exit(end))
         }
         _ => text,
-    }
+    };
+    let detail = job.detail.as_deref();
+    let files = detail.and_then(|detail| detail.transfer.as_ref()).map(transfer);
+    [Some(told), files].into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 /// What is short, who has it, and when the job should start.
@@ -75,6 +78,16 @@ fn wait(job: &JobView, reason: &Reason) -> String {
     if !outlook.holders.is_empty() {
         let holders = outlook.holders.iter().map(|(user, amount)| format!("{user} {amount}"));
         text += &format!(" (in use: {})", listing(holders));
+    }
+    if let Some(home) =
+        detail.and_then(|detail| detail.tied_to.as_ref()).filter(|_| job.nodes.is_empty())
+    {
+        text += &format!(
+            "; it can run only on {home}, which has its folder (see --send and --any-copy)"
+        );
+    }
+    if let Some(refusal) = error(job).filter(|_| job.state == JobState::Pending) {
+        text += &format!("; a box has turned it down: {refusal}");
     }
     if job.time_limit.is_none()
         && matches!(reason, Reason::Promised(_) | Reason::Reserved(_) | Reason::Behind(_))

@@ -102,8 +102,16 @@ impl Lab {
         command.args(shell_words::split(arguments).unwrap()).stdin(Stdio::null());
         // No node may hold up the sleep of the box that runs the tests.
         command.env("DBUS_SYSTEM_BUS_ADDRESS", self.bus_address());
+        // Those boxes share this folder, but with a boot of their own each they cannot prove it.
+        command.envs(self.hardware.iter().map(|_| ("ROTA_ANY_COPY", "1")));
         command.env("ROTA_DIR", self.dir(node)).current_dir(self.path(""));
         command
+    }
+
+    /// Shell text for a job, in which `rota` is this build.
+    pub fn with_rota(&self, text: &str) -> String {
+        let program = self.rota(1, "").get_program().to_owned();
+        format!("PATH={}:$PATH; {text}", Path::new(&program).parent().unwrap().display())
     }
 
     pub fn bus_address(&self) -> String {

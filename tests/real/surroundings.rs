@@ -23,6 +23,8 @@ fn a_job_has_its_submitters_limits_its_own_threads_and_a_folder_that_goes_with_i
     let (values, folder) = said.split_once('\n').unwrap();
     assert_eq!(values, "77 1 2 7 700");
     assert!(Path::new(folder).starts_with(lab.path("scratch")) && !Path::new(folder).exists());
+    let array = lab.submit(1, "--array 1-40%1 --output /dev/null", "mkdir $TMPDIR/work");
+    lab.rota(1, &format!("wait {array}")).ok();
 
     let nested = format!(
         "{} submit --output nested -- printenv OMP_NUM_THREADS",

@@ -30,6 +30,8 @@ pub enum Action {
     Kill(GrantId),
     /// The tasks are stopped as for a cancel, and go back to the queue at no cost.
     Evict(GrantId),
+    /// The job is over on another of its boxes.
+    Dismiss(GrantId),
     /// To be repeated until the ledger has answered.
     Report(GrantId, Progress),
     /// Removes the start marker.
@@ -58,6 +60,7 @@ struct Kept {
     extensions: u32,
     killed: bool,
     evicted: bool,
+    dismissed: bool,
 }
 
 impl Agent {
@@ -95,7 +98,7 @@ impl Agent {
         let Some(confirmed_at) = self.confirmed_at else { return Vec::new() };
         let mut actions = Vec::new();
         self.kept.retain(|&id, kept| {
-            if !ledger.has_released(id) {
+            if !ledger.has_released(id, self.node) {
                 return true;
             }
             if kept.progress.ended {
@@ -109,24 +112,27 @@ impl Agent {
         let is_vacating = self.is_vacating || service == Some(&Service::Retiring { now: true });
         for (id, grant) in ledger.grants_on(self.node) {
             let lease_until = grant.lease.map(|lease| confirmed_at + lease);
-            let same_boot = grant.boot == self.boot;
+            let same_boot = grant.boot_of(self.node) == Some(self.boot);
+            let is_first = grant.node == self.node;
             if let Some(kept) = self.kept.get_mut(&id) {
                 kept.follow(id, grant, same_boot, lease_until, &mut actions);
-                if is_vacating
-                    && !kept.progress.ended
-                    && !std::mem::replace(&mut kept.evicted, true)
-                {
-                    actions.push(Action::Evict(id));
-                }
+                let (action, is_done) = match (is_vacating || is_first, grant.is_broken_up()) {
+                    (_, false) if !is_vacating => continue,
+                    (true, _) => (Action::Evict(id), &mut kept.evicted),
+                    (false, _) => (Action::Dismiss(id), &mut kept.dismissed),
+                };
+                let is_running = !kept.progress.ended && !kept.progress.is_delivering;
+                actions.extend((is_running && !std::mem::replace(is_done, true)).then_some(action));
                 continue;
             }
             // A marker is not flushed, so after a reboot its absence proves nothing.
             let unlaunched = if !same_boot {
                 Progress::unknown()
-            } else if is_vacating || !grant.cancelled.is_empty() {
+            } else if is_vacating || !grant.cancelled.is_empty() || grant.is_broken_up() {
                 Progress::untouched()
             } else {
-                if lease_until.is_none_or(|until| now < until) {
+                if lease_until.is_none_or(|until| now < until) && (!is_first || grant.is_gathered())
+                {
                     actions.push(Action::Launch { grant: id, lease_until });
                     self.kept.insert(id, Kept { lease_until, ..Kept::default() });
                 }

@@ -1,5 +1,6 @@
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
@@ -8,6 +9,7 @@ use rota_model::api::{
     Effects, Failure, LogPosition, LogRequest, Outcome, Reading, Reply, Request, Restored,
     Submission, Verb, Write,
 };
+use rota_model::session::Spot;
 use rota_model::{
     Changes, JobId, JobView, Name, Policy, RequestId, Reservation, Service, ShareView, Status,
     Target,
@@ -77,7 +79,7 @@ impl Client {
     }
 
     pub fn set_policy(&mut self, policy: Policy, is_rehearsal: bool) -> Result<Effects> {
-        self.configure(Write::SetPolicy(policy), is_rehearsal)
+        self.configure(Write::SetPolicy(policy.into()), is_rehearsal)
     }
 
     /// None removes it.
@@ -108,6 +110,14 @@ impl Client {
     /// Needs no quorum, and reaches only the tasks on this box.
     pub fn stop_here(&mut self, targets: Vec<Target>) -> Result<()> {
         self.ask(&Request::StopHere(targets)).map(drop)
+    }
+
+    /// Where a job's processes take TCP connections.
+    pub fn listeners(&mut self, spot: Spot) -> Result<Vec<SocketAddr>> {
+        match self.ask(&Request::Listeners(spot))? {
+            Reply::Listeners(addresses) => Ok(addresses),
+            _ => Err(ClientError::Confused),
+        }
     }
 
     pub fn shares(&mut self) -> Result<Reading<Vec<ShareView>>> {

@@ -4,16 +4,20 @@
 mod attach;
 mod client;
 mod connection;
+mod folder;
 mod place;
 mod surroundings;
 
 use std::io;
 use std::path::PathBuf;
 
+pub use attach::{End, Event, Session};
 pub use client::{Client, Listing};
+pub use folder::settle_folder;
 pub use place::{node_dir, own_node_dir};
 use rota_model::api::Failure;
-pub use surroundings::Surroundings;
+use rota_model::session::Rebuff;
+pub use surroundings::{Surroundings, entries};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -34,8 +38,12 @@ pub enum ClientError {
          `rota jobs --all` or `rota policy show` on any box before you try again"
     )]
     Unknown,
-    #[error("the job's box failed to start it, and may have taken some of its input; run it again")]
-    Relaunched,
+    #[error("the job ended or lost its box before all of the output had come; see `rota why`")]
+    Cut,
+    #[error("{0}; --send takes files and folders inside the job's folder")]
+    Input(#[from] rota_files::Trouble),
+    #[error(transparent)]
+    Rebuffed(#[from] Rebuff),
     #[error("the node's reply makes no sense; restart the node with this binary")]
     Confused,
     #[error("cannot write the output: {0}")]

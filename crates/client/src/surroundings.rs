@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use nix::sys::resource::getrlimit;
 use nix::sys::stat::{Mode, umask};
 use rota_format::ULIMITS;
-use rota_model::{Environment, THREAD_VARIABLES};
+use rota_model::{Blob, Environment, THREAD_VARIABLES};
 
 /// What a job inherits from the process that submits it.
 #[derive(Debug)]
@@ -34,13 +34,19 @@ impl Surroundings {
     }
 
     pub fn environment(&self) -> Environment {
-        let entries = self
-            .variables
-            .iter()
-            .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
-        Environment {
-            variables: entries.collect::<Vec<_>>().concat().into(),
-            ulimits: self.ulimits.clone(),
-        }
+        Environment { variables: entries(&self.variables), ulimits: self.ulimits.clone() }
     }
+}
+
+/// As an `Environment` has them.
+pub fn entries(
+    variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+) -> Blob {
+    let mut bytes = Vec::new();
+    for (name, value) in variables {
+        [name.as_ref().as_bytes(), b"=", value.as_ref().as_bytes(), b"\0"]
+            .iter()
+            .for_each(|part| bytes.extend_from_slice(part));
+    }
+    bytes.into()
 }

@@ -1,12 +1,11 @@
 //! What a grant has to itself on its box: a cgroup, a temporary folder, and perhaps namespaces.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{DirBuilder, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
@@ -14,7 +13,7 @@ use rota_format::file::{AtPath, FileError};
 use rota_model::Memory;
 use serde::{Deserialize, Serialize};
 
-use crate::{Account, Assignment, Cgroup, docker};
+use crate::{Account, Assignment, Cgroup, Work, docker};
 
 const SHARED_MEMORY: &str = "/dev/shm";
 const RUNTIME_FOLDERS: &str = "/run/user";
@@ -61,14 +60,16 @@ impl Cell {
         self.cgroup.as_ref().map(inner).transpose()
     }
 
-    pub fn remove_files(&self) {
-        // Go and Nix leave folders that their owner may not write.
-        if fs::remove_dir_all(&self.temporary)
-            .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
-        {
-            let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(&self.temporary).status();
-            let _ = fs::remove_dir_all(&self.temporary);
+    /// Leaves the temporary folder as a first task would find it.
+    pub fn tidy(&self) {
+        let left = self.temporary.read_dir().into_iter().flatten().flatten();
+        for entry in left.filter(|entry| !docker::is_own_file(&entry.file_name())) {
+            std::fs::remove_file(entry.path()).unwrap_or_else(|_| Work::remove_tree(&entry.path()));
         }
+    }
+
+    pub fn remove_files(&self) {
+        Work::remove_tree(&self.temporary);
     }
 }
 
@@ -90,9 +91,10 @@ fn confine(tree: &Cgroup, assignment: &Assignment) -> Result<Cgroup, FileError> 
 }
 
 /// Hides the GPUs of others. And when a user other than root logs out, systemd deletes their shared
-/// memory, their IPC objects and their runtime folder, so the job gets its own. Returns that folder.
+/// memory, their IPC objects and their runtime folder, so the job gets its own. So does
+/// any wide job, since MPI names its shared memory after a host name that boxes may share. Returns that folder.
 fn seclude(assignment: &Assignment) -> Result<Option<PathBuf>, FileError> {
-    let user = assignment.account.as_ref().filter(|account| account.uid != 0);
+    let user = assignment.account.as_ref().filter(|it| it.uid != 0 || assignment.hosts.len() > 1);
     let hidden: Vec<_> =
         assignment.hidden_devices.iter().filter(|device| device.exists()).collect();
     if user.is_none() && hidden.is_empty() {
@@ -133,10 +135,10 @@ fn seclude(assignment: &Assignment) -> Result<Option<PathBuf>, FileError> {
 
 /// Whether the job is known to use what the box has in `folder`.
 fn is_needed(folder: &Path, assignment: &Assignment) -> bool {
-    let Assignment { spec, script, environment, site, node_dir, .. } = assignment;
+    let Assignment { spec, script, environment, site, node_dir, workdir, .. } = assignment;
     let name = folder.as_os_str().as_bytes();
     let files = [false, true].into_iter().filter_map(|stderr| spec.io.file(stderr));
-    let paths = [spec.workdir.as_os_str(), site.scratch.as_os_str(), node_dir.as_os_str()];
+    let paths = [workdir.as_os_str(), site.scratch.as_os_str(), node_dir.as_os_str()];
     let words = spec.command.iter().map(AsRef::as_ref).chain(paths).map(OsStr::as_bytes);
     // Every session's variables name its runtime folder.
     let variables = (folder == Path::new(SHARED_MEMORY)).then_some(&environment.variables[..]);

@@ -4,10 +4,12 @@ use std::io;
 
 use rota_format::Link;
 use rota_model::Usage;
+use rota_model::session::Knock;
 use tokio::net::UnixListener;
 use tokio::sync::{mpsc, watch};
 
-use crate::{Call, Directive, News};
+use crate::family::Family;
+use crate::{Call, Directive, News, listeners};
 
 pub(crate) struct Control {
     /// The latest goes to each daemon that calls.
@@ -17,8 +19,12 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    /// Also returns the connections that a client's streams arrive on.
-    pub fn start(daemon: Link, listener: UnixListener) -> (Self, mpsc::Receiver<Link>) {
+    /// Also returns the connections of clients.
+    pub fn start(
+        daemon: Link,
+        listener: UnixListener,
+        family: Family,
+    ) -> (Self, mpsc::Receiver<(Knock, Link)>) {
         let (news, told) = watch::channel(None);
         let (usage, measured) = watch::channel(Usage::default());
         let (obey, directives) = mpsc::channel(8);
@@ -27,12 +33,15 @@ impl Control {
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let (told, obey, attach) = (told.clone(), obey.clone(), attach.clone());
-                let usage = *measured.borrow();
+                let (usage, family) = (*measured.borrow(), family.clone());
                 tokio::spawn(async move {
                     let mut link = Link::from(socket);
                     match link.rx.recv().await {
                         Ok(Call::Control) => drop(serve(link, told, obey).await),
-                        Ok(Call::Attach) => drop(attach.send(link).await),
+                        Ok(Call::Attach(knock)) => drop(attach.send((*knock, link)).await),
+                        Ok(Call::Listeners) => {
+                            drop(link.tx.send(&listeners::of(family.members())).await)
+                        }
                         Ok(Call::Usage) => drop(link.tx.send(&usage).await),
                         Err(_) => {}
                     }

@@ -208,6 +208,10 @@ fn ask(daemon: &Path, request: &str) -> io::Result<Value> {
         .unwrap_or_default())
 }
 
+pub(crate) fn is_own_file(name: &OsStr) -> bool {
+    name == SOCKET || name == WAS_USED
+}
+
 pub(crate) fn was_used(cell: &Cell) -> bool {
     cell.temporary.join(WAS_USED).symlink_metadata().is_ok()
 }

@@ -1,5 +1,6 @@
 //! The variables and the resource limits that a task starts with.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
@@ -9,19 +10,70 @@ use rota_model::{Environment, THREAD_VARIABLES};
 
 use crate::cell::Cell;
 use crate::journal::Origin;
-use crate::{Assignment, family};
+use crate::{Assignment, family, rendezvous};
 
 /// What the submitting session has, and a job cannot count on.
 const SESSION_VARIABLES: [&str; 2] = ["DBUS_SESSION_BUS_ADDRESS", "XDG_SESSION_ID"];
 
-/// Those that all the grant's tasks share.
-pub(crate) fn variables(
-    assignment: &Assignment,
-    origin: &Origin,
-    cell: &Cell,
-    more: Option<CString>,
-) -> Vec<CString> {
-    let Assignment { job, spec, charge, nodes, environment, .. } = assignment;
+/// The layers of a process's variables, without those of its task.
+pub(crate) struct Variables<'a> {
+    assignment: &'a Assignment,
+    /// For where the user has set none.
+    defaults: Vec<CString>,
+    /// They win over those of the submit, which may be another job's. A script may change them.
+    for_job: Vec<CString>,
+    /// They win over all.
+    for_box: Vec<CString>,
+}
+
+impl<'a> Variables<'a> {
+    pub fn new(
+        assignment: &'a Assignment,
+        (origin, cell): (&Origin, &Cell),
+        for_job: Vec<CString>,
+        docker_host: Option<CString>,
+    ) -> Self {
+        let threads =
+            THREAD_VARIABLES.map(|name| variable(name, assignment.charge.cpus.to_string()));
+        let defaults = [rendezvous::defaults(assignment), threads.into()].concat();
+        let mut for_box = describe_box(assignment, origin, cell);
+        for_box.extend(docker_host);
+        // Each box has its own name for it, so a step cannot take the first box's.
+        for entry in rendezvous::interface(assignment) {
+            let is_set =
+                assignment.environment.entries().any(|it| name(it) == name(entry.as_bytes()));
+            for_box.extend((!is_set).then_some(entry));
+        }
+        Self { assignment, defaults, for_job, for_box }
+    }
+
+    /// `own` are a step's.
+    pub fn merge(&self, inherits: bool, own: &Environment) -> Vec<CString> {
+        let submitted = self.assignment.environment.entries().chain(bytes(&self.for_job));
+        let layers = bytes(&self.defaults)
+            .chain(submitted.filter(|_| inherits))
+            .chain(own.entries())
+            .chain(bytes(&self.for_box));
+        let mut merged: BTreeMap<_, _> = layers.map(|entry| (name(entry), entry)).collect();
+        let per_task = task_variables(self.assignment, 0);
+        for unwanted in bytes(&per_task).map(name).chain(SESSION_VARIABLES.map(str::as_bytes)) {
+            merged.remove(unwanted);
+        }
+        merged.into_values().map(c_string).collect()
+    }
+}
+
+fn bytes(entries: &[CString]) -> impl Iterator<Item = &[u8]> {
+    entries.iter().map(CString::as_bytes)
+}
+
+fn name(entry: &[u8]) -> &[u8] {
+    Environment::name_of(entry)
+}
+
+fn describe_box(assignment: &Assignment, origin: &Origin, cell: &Cell) -> Vec<CString> {
+    let Assignment { job, spec, charge, hosts, .. } = assignment;
+    let nodes: Vec<_> = hosts.iter().map(|(name, _)| name.as_str()).collect();
     let mut ours = vec![
         variable("ROTA_JOB_ID", job.to_string()),
         variable("ROTA_JOB_NAME", &spec.name),
@@ -30,11 +82,11 @@ pub(crate) fn variables(
         variable("ROTA_NODE", &assignment.node),
         variable("ROTA_NODES", nodes.join(",")),
         variable("ROTA_DIR", &assignment.node_dir),
+        variable("ROTA_WORKDIR", &assignment.workdir),
         variable("TMPDIR", &cell.temporary),
         variable("XDG_RUNTIME_DIR", &cell.runtime),
         variable(family::MARK, family::mark(origin)),
     ];
-    ours.extend(more);
     if let Some(cards) = &assignment.cards {
         let list = cards.join(",");
         ours.push(variable(
@@ -55,16 +107,8 @@ pub(crate) fn variables(
         ]);
         ours.extend(spec.array.iter().map(|_| variable("SLURM_ARRAY_JOB_ID", job.to_string())));
     }
-    let unset = THREAD_VARIABLES.iter().filter(|name| environment.get(name).is_none());
-    ours.extend(unset.map(|name| variable(name, charge.cpus.to_string())));
-
-    let per_task = task_variables(assignment, 0);
-    let replaced = ours.iter().chain(&per_task).map(|entry| Environment::name_of(entry.as_bytes()));
-    let replaced: Vec<_> = replaced.chain(SESSION_VARIABLES.map(str::as_bytes)).collect();
-    let theirs =
-        environment.entries().filter(|entry| !replaced.contains(&Environment::name_of(entry)));
-    let theirs: Vec<_> = theirs.map(c_string).collect();
-    [theirs, ours].concat()
+    ours.extend(spec.luggage.iter().map(|_| variable("PWD", &assignment.workdir)));
+    ours
 }
 
 /// As many for every task.

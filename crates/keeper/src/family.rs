@@ -26,12 +26,13 @@ pub(crate) fn mark(origin: &Origin) -> String {
 }
 
 /// A grant's processes: those below its keeper, and those that a container put into its cgroup.
+#[derive(Clone)]
 pub(crate) struct Family {
     pub cgroup: Option<Cgroup>,
 }
 
 impl Family {
-    fn members(&self) -> Vec<i32> {
+    pub fn members(&self) -> Vec<i32> {
         own_descendants().chain(self.guests()).collect()
     }
 

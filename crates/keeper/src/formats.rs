@@ -18,5 +18,7 @@ fn no_format_changes_unnoticed() {
         .with::<Usage>("Usage")
         .with::<Packet>("Packet")
         .with::<ReadReply>("ReadReply")
+        .with::<rota_files::Offer>("Offer")
+        .with::<rota_files::Answer>("Answer")
         .check();
 }

@@ -44,7 +44,8 @@ pub(crate) enum Note {
         state: JobState,
         at: Duration,
     },
-    CannotStart(String),
+    /// What the job's owner should know, such as why a task could not start.
+    Remark(String),
     /// The first process of the running task.
     Exited {
         exit: Exit,
@@ -64,6 +65,8 @@ pub(crate) enum Note {
     /// The kernel has killed a process of the running task for memory.
     Starved,
     Used(Usage),
+    /// The running task's client has sent it SIGINT.
+    Interrupted,
 }
 
 /// What the notes add up to.
@@ -88,6 +91,7 @@ pub(crate) struct Task {
     pub exited: Option<(Exit, Duration)>,
     pub is_spawned: bool,
     is_starved: bool,
+    is_interrupted: bool,
 }
 
 impl Task {
@@ -99,8 +103,13 @@ impl Task {
     fn add_to(&self, progress: &mut Progress) {
         let Some((exit, at)) = self.exited else { return };
         let result = match self.stopping {
-            None if self.is_starved => {
+            None | Some((JobState::Completed, _)) if self.is_starved => {
                 TaskResult { state: JobState::OutOfMemory, exit: Some(exit) }
+            }
+            None if self.is_interrupted
+                && exit.status() == Exit::Signal(Signal::SIGINT as u8).status() =>
+            {
+                TaskResult { state: JobState::Cancelled, exit: Some(exit) }
             }
             None if progress.evicted && is_like_shutdown(exit) => return,
             None => TaskResult::of(exit),
@@ -147,6 +156,7 @@ impl Record {
                     exited: None,
                     is_spawned: false,
                     is_starved: false,
+                    is_interrupted: false,
                 };
                 self.latest.replace(next).inspect(|last| last.add_to(&mut self.earlier));
                 self.earlier.started.insert(task);
@@ -158,6 +168,7 @@ impl Record {
             (Note::Exited { exit, at }, Some(running)) => running.exited = Some((exit, at)),
             (Note::Spawned, Some(running)) => running.is_spawned = true,
             (Note::Starved, Some(running)) => running.is_starved = true,
+            (Note::Interrupted, Some(running)) => running.is_interrupted = true,
             (Note::Stalled(error), Some(_)) => {
                 self.earlier.is_refusal_passing = true;
                 self.add(Note::Refused(error));
@@ -171,13 +182,14 @@ impl Record {
                 | Note::Exited { .. }
                 | Note::Spawned
                 | Note::Starved
+                | Note::Interrupted
                 | Note::Refused(_)
                 | Note::Stalled(_),
                 _,
             ) => {}
             (Note::Housed(cell), _) => self.cell = Some(cell),
             (Note::Used(usage), _) => self.earlier.usage = usage,
-            (Note::CannotStart(error), _) => drop(self.earlier.error.get_or_insert(error)),
+            (Note::Remark(error), _) => drop(self.earlier.error.get_or_insert(error)),
             (Note::Evicted, _) => self.earlier.evicted = true,
             (Note::Broken(error), _) => self.broken = Some(error),
             (Note::Done, _) => (self.earlier.closed, self.earlier.ended) = (true, true),

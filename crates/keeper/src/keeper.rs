@@ -1,32 +1,35 @@
 //! Holds one grant's processes to their time limit and their lease, with or without a daemon.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
 use procfs::process::Process;
 use rota_format::file::AtPath;
 use rota_format::frame;
+use rota_model::units::format_duration;
 use rota_model::{Exit, Io, JobState, Progress, TaskSet, Usage};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{self, SignalKind};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::cell::Cell;
 use crate::clock::Alarm;
 use crate::control::Control;
+use crate::ends::Ends;
 use crate::family::Family;
 use crate::journal::{Journal, Note, Origin, Task};
+use crate::lobby::{House, Lobby};
 use crate::meter::Meter;
-use crate::runner::{self, RANGE_TIME, Tug};
-use crate::streams::{Parting, Streams};
+use crate::runner::{self, LEFTOVER_GRACE, RANGE_TIME, Ties, Tug};
 use crate::zygote::{Forked, fork, fork_into};
 use crate::{Account, Assignment, Directive, News, docker, family, uptime, work};
 
@@ -41,7 +44,6 @@ const LAUNCH_TIME: Duration = Duration::from_secs(15);
 /// How long after SIGKILL a process is said not to die.
 const DYING_TIME: Duration = Duration::from_secs(3);
 const SHUTDOWN_DELAY: Duration = Duration::from_millis(250);
-const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(5);
 
 struct Keeper<'a> {
     assignment: &'a Assignment,
@@ -52,7 +54,7 @@ struct Keeper<'a> {
     journal: Journal,
     leash: tokio::net::UnixStream,
     control: Control,
-    patience: watch::Sender<Duration>,
+    house: Arc<House>,
     began: Duration,
     lease_until: Option<Duration>,
     time_limit: Option<Duration>,
@@ -64,6 +66,7 @@ struct Keeper<'a> {
     frozen_for: Duration,
     cancelled: TaskSet,
     evicted: bool,
+    is_dismissed: bool,
 }
 
 /// Writes the grant's files, and makes its cell.
@@ -86,40 +89,50 @@ pub(crate) fn keep(
     daemon: UnixStream,
     listener: UnixListener,
 ) -> io::Result<()> {
-    let attached = (assignment.spec.io == Io::Attached).then(|| Streams::new(origin.uid));
-    let (streams, pipes) = attached.transpose()?.unzip();
-    let (leash, collar) = UnixStream::pair()?;
+    let spec = &assignment.spec;
+    let attached = (spec.io == Io::Attached && assignment.is_first).then(|| {
+        let ((ends, stdio), line) =
+            (Ends::for_process(spec.terminal, origin.uid)?, UnixStream::pair()?);
+        io::Result::Ok(((ends, line.0), (stdio, line.1)))
+    });
+    let (main, far_main) = attached.transpose()?.unzip();
+    let ((leash, collar), (door, far_door)) = (UnixStream::pair()?, UnixStream::pair()?);
+    let ties = Ties { leash: collar, door: far_door, main: far_main };
 
     let runner = match fork_into(cell.inner_cgroup()?.as_ref())? {
         Forked::Parent(runner) => runner,
         Forked::Child(entered) => {
-            drop((daemon, listener, leash, streams));
-            let ran = entered
-                .and_then(|()| runner::run(assignment, (&origin, &cell), &journal, collar, pipes));
+            drop((daemon, listener, leash, door, main));
+            let ran =
+                entered.and_then(|()| runner::run(assignment, (&origin, &cell), &journal, ties));
             let _ = ran.or_else(|error| journal.append(&[Note::Broken(error.to_string())]));
             std::process::exit(0);
         }
     };
-    drop((collar, pipes));
+    drop(ties);
+    // Each session takes several descriptors.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    door.set_nonblocking(true)?;
     daemon.set_nonblocking(true)?;
     listener.set_nonblocking(true)?;
     leash.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let daemon = tokio::net::UnixStream::from_std(daemon)?.into();
-        let (control, clients) = Control::start(daemon, listener.try_into()?);
-        let patience = watch::Sender::new(assignment.patience);
-        let mut client = JoinSet::new();
-        let service = streams.map(|streams| streams.serve(clients, patience.subscribe()));
+        let family = Family { cgroup: cell.cgroup.clone() };
+        let (control, knocks) = Control::start(daemon, listener.try_into()?, family.clone());
+        let (house, mut sessions) = (Arc::new(House::new(assignment)), JoinSet::new());
+        let lobby = Lobby::new(house.clone(), assignment.account.clone(), origin.uid, door);
         let mut keeper = Keeper {
             assignment,
             cell: &cell,
             runner,
-            family: Family { cgroup: cell.cgroup.clone() },
+            family,
             meter: Meter::new(uptime()),
             journal,
             leash: leash.try_into()?,
             control,
-            patience,
+            house,
             began: uptime(),
             lease_until: assignment.lease_until,
             time_limit: assignment.time_limit,
@@ -130,16 +143,18 @@ pub(crate) fn keep(
             frozen_for: Duration::ZERO,
             cancelled: TaskSet::default(),
             evicted: false,
+            is_dismissed: false,
         };
         let mut shutdown = unix::signal(SignalKind::terminate())?;
-        keeper.watch(service, &mut client, &mut shutdown).await?;
+        keeper.watch(Some(lobby.serve(main, knocks)), &mut sessions, &mut shutdown).await?;
         keeper.stop_containers(&origin)?;
         keeper.clear_up(&mut shutdown).await?;
+        keeper.house.phase.send_modify(|phase| phase.is_over = true);
         keeper.hand_in().await?;
         cell.cgroup.iter().for_each(|cgroup| cgroup.remove());
         if !keeper.evicted {
             tokio::select! {
-                _ = client.join_next() => {}
+                _ = sessions.join_next() => {}
                 _ = shutdown.recv() => {}
             }
         }
@@ -159,29 +174,36 @@ fn save_script(assignment: &Assignment, uid: u32) -> io::Result<()> {
 }
 
 impl Keeper<'_> {
-    /// Returns when the runner exits. An attached job's `service` begins only when the runner says
+    /// Returns when the runner exits. The `lobby` opens only when the runner says
     /// that the job stays on this box, so that no input is lost to a box that refuses it.
     async fn watch(
         &mut self,
-        mut service: Option<impl Future<Output = io::Result<Parting>> + Send + 'static>,
-        client: &mut JoinSet<io::Result<Parting>>,
+        mut lobby: Option<impl Future<Output = ()> + Send + 'static>,
+        sessions: &mut JoinSet<()>,
         shutdown: &mut unix::Signal,
     ) -> io::Result<()> {
         let alarm = Alarm::new()?;
         loop {
             let next_review = self.review(uptime())?;
             tokio::select! {
-                word = self.leash.read_u8() => match (word, service.take()) {
-                    (Ok(_), Some(service)) => drop(client.spawn(service)),
-                    (Ok(_), None) => {}
-                    (Err(_), _) => return Ok(()),
-                },
+                word = self.leash.read_u8() => {
+                    let (Ok(_), Some(lobby)) = (word, lobby.take()) else { return Ok(()) };
+                    sessions.spawn(lobby);
+                    if !self.assignment.is_first {
+                        // The first box waits for this.
+                        self.tell_progress()?;
+                    }
+                }
                 rang = alarm.until(next_review.unwrap_or(Duration::MAX).min(uptime() + ORPHAN_CHECK)) => rang?,
                 Some(directive) = self.control.directives.recv() => self.obey(directive)?,
                 _ = shutdown.recv() => self.evict()?,
-                Some(parting) = client.join_next() => if !matches!(parting, Ok(Ok(Parting::Delivered))) {
+                () = self.house.is_deserted.notified() => {
+                    if self.assignment.spec.terminal.is_some() && self.cancelled.is_empty() {
+                        let grace = format_duration(self.assignment.terminal_grace);
+                        self.journal.insist(Note::Remark(format!("nobody picked its terminal up within {grace}")))?;
+                    }
                     self.obey(Directive::Cancel(self.assignment.tasks.clone()))?;
-                },
+                }
             }
         }
     }
@@ -191,13 +213,14 @@ impl Keeper<'_> {
             Directive::Renew(until) => self.lease_until = self.lease_until.max(Some(until)),
             Directive::Cancel(tasks) => {
                 self.cancelled.add(&tasks);
-                self.patience.send_replace(PATIENCE_AFTER_CANCEL);
+                self.house.phase.send_modify(|phase| phase.is_cancelled = true);
                 self.tug(&Tug::Close);
             }
             Directive::Extend(limit) => self.time_limit = limit,
             Directive::Pause(until) => self.paused_until = until,
             Directive::Kill => self.kill(),
             Directive::Release => {}
+            Directive::Dismiss => self.is_dismissed = true,
             Directive::Evict => self.evict()?,
         }
         Ok(())
@@ -224,6 +247,10 @@ impl Keeper<'_> {
         self.tug(&Tug::Close);
         self.journal.insist(Note::Evicted)?;
         // The box may be gone before the tasks are, and the ledger should know why.
+        self.tell_progress()
+    }
+
+    fn tell_progress(&mut self) -> io::Result<()> {
         self.control.news.send_replace(Some(News::Progress(self.journal.catch_up()?.progress())));
         Ok(())
     }
@@ -270,7 +297,7 @@ impl Keeper<'_> {
         let cancelled =
             latest.map(|task| task.number).filter(|task| self.cancelled.contains(*task));
         let is_lapsed = self.lease_until.is_some_and(|until| now >= until);
-        let is_ending = self.evicted || cancelled.is_some();
+        let is_ending = self.evicted || self.is_dismissed || cancelled.is_some();
         if is_lapsed && is_ending {
             // They may be running elsewhere by now, so they get no time to tidy up.
             if let Some(task) = cancelled {
@@ -289,6 +316,7 @@ impl Keeper<'_> {
         } else {
             if let Some(since) = self.frozen_since.take() {
                 self.frozen_for += now - since;
+                self.meter.busy_at = now;
                 self.family.thaw();
             }
             return Ok(false);
@@ -304,7 +332,7 @@ impl Keeper<'_> {
         self.kill();
         let is_same = |latest: Task| latest.number == task.number && !latest.is_spawned;
         if is_untouched && self.journal.catch_up()?.latest.is_some_and(is_same) {
-            let (folder, node) = (self.assignment.spec.workdir.display(), &self.assignment.node);
+            let (folder, node) = (self.assignment.workdir.display(), &self.assignment.node);
             let text = format!(
                 "{folder}, or the output file, does not answer on {node}; a mount may hang"
             );
@@ -315,10 +343,12 @@ impl Keeper<'_> {
 
     /// Returns the task's next deadline.
     fn enforce(&mut self, task: Task, now: Duration) -> io::Result<Option<Duration>> {
-        let Assignment { kill_grace, .. } = self.assignment;
+        let Assignment { kill_grace, spent, is_first, .. } = *self.assignment;
+        let kill_grace =
+            if self.is_dismissed { kill_grace.min(LEFTOVER_GRACE) } else { kill_grace };
         if let Some((_, since)) = task.stopping {
-            if now < since + *kill_grace {
-                return Ok(Some(since + *kill_grace));
+            if now < since + kill_grace {
+                return Ok(Some(since + kill_grace));
             }
             self.kill();
             return Ok(None);
@@ -331,17 +361,34 @@ impl Keeper<'_> {
         {
             return self.give_up_launch(task).map(|()| None);
         }
-        let limit = self.time_limit.map(|limit| task.started_at + limit + self.frozen_for);
+        let limit = self.time_limit.filter(|_| is_first);
+        let limit =
+            limit.map(|limit| task.started_at + limit.saturating_sub(spent) + self.frozen_for);
         let state = match limit {
             _ if task.exited.is_some() => return Ok(None),
             _ if self.cancelled.contains(task.number) => JobState::Cancelled,
             _ if self.evicted => JobState::Pending,
+            _ if self.is_dismissed => JobState::Completed,
             Some(limit) if now >= limit => JobState::Timeout,
+            _ if let Some(span) = self.idle_span(now) => {
+                let text = format!(
+                    "it was idle for {}, the most that its class allows",
+                    format_duration(span)
+                );
+                self.journal.insist(Note::Remark(text))?;
+                JobState::Cancelled
+            }
             _ => return Ok(limit),
         };
         self.journal.insist(Note::Stopping { task: task.number, state, at: now })?;
         self.tug(&Tug::Stop(task.number));
-        Ok(Some(now + *kill_grace))
+        Ok(Some(now + kill_grace))
+    }
+
+    /// The class's, if the job has had a session, and has neither spoken nor computed for so long.
+    fn idle_span(&self, now: Duration) -> Option<Duration> {
+        let since = self.meter.busy_at.max((*self.house.stirred_at.borrow())?);
+        self.assignment.idle_timeout.filter(|span| now >= since + *span)
     }
 
     /// In a process that has become the user, who named the daemon.
@@ -391,6 +438,10 @@ impl Keeper<'_> {
             self.evict()?;
         }
         self.cell.remove_files();
+        if self.assignment.spec.luggage.is_some() && self.assignment.is_first {
+            // A result that outlives a power cut must not speak for outputs that did not.
+            let _ = File::open(&self.assignment.workdir).map(nix::unistd::syncfs);
+        }
         let usage = self.usage()?;
         self.journal.insist(Note::Used(usage))?;
         self.journal.insist(Note::Done)

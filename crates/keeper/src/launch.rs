@@ -1,38 +1,39 @@
-//! Starts tasks. Runs as the user, so a path that the user gave reaches nothing that they could not.
+//! Starts tasks and steps. Runs as the user, so a path that the user gave reaches nothing that they could not.
 
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::libc::O_APPEND;
+use nix::fcntl::OFlag;
+use nix::libc::{O_APPEND, POSIX_SPAWN_SETSID};
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{AccessFlags, Pid, access};
-use rota_model::{Io, OutputPattern, TaskNames, interpreter};
+use nix::unistd::{AccessFlags, Pid, access, ttyname};
+use rota_model::session::Step;
+use rota_model::{Environment, Io, OutputPattern, TaskNames, interpreter};
 
-use crate::environment::{FileSize, adopt_ulimits, c_string, task_variables};
+use crate::ends::Stdio;
+use crate::environment::{FileSize, Variables, adopt_ulimits, c_string, task_variables};
 use crate::{Assignment, work};
 
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
-/// The ends of an attached job's standard input, output and error that the job holds.
-pub(crate) type Pipes = [OwnedFd; 3];
-
 pub(crate) struct Launcher<'a> {
     assignment: &'a Assignment,
-    pipes: Option<Pipes>,
+    variables: Variables<'a>,
+    /// An attached job's.
+    stdio: Option<Stdio>,
     arguments: Vec<CString>,
     /// After the first `shared`, those of the current task.
     environment: Vec<CString>,
     shared: usize,
     file_size: FileSize,
-    attributes: PosixSpawnAttr,
     /// Where the search along `PATH` ended.
     program: Option<PathBuf>,
 }
@@ -73,55 +74,85 @@ impl LaunchError {
 impl<'a> Launcher<'a> {
     pub fn new(
         assignment: &'a Assignment,
-        environment: Vec<CString>,
-        pipes: Option<Pipes>,
+        variables: Variables<'a>,
+        stdio: Option<Stdio>,
     ) -> io::Result<Self> {
         umask(Mode::from_bits_truncate(assignment.spec.umask));
-        let mut attributes = PosixSpawnAttr::init()?;
-        // In a group of its own, a task's `kill 0` does not reach the runner.
-        attributes.set_flags(
-            PosixSpawnFlags::POSIX_SPAWN_SETPGROUP
-                | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF
-                | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK,
-        )?;
-        attributes.set_sigdefault(&SigSet::all())?;
+        let environment = variables.merge(true, &Environment::default());
         let (arguments, shared) = (arguments(assignment), environment.len());
         let file_size = adopt_ulimits(&assignment.environment)?;
         Ok(Self {
             assignment,
-            pipes,
+            variables,
+            stdio,
             arguments,
             environment,
             shared,
             file_size,
-            attributes,
             program: None,
         })
     }
 
-    pub fn start(&mut self, task: u32) -> Result<Pid, LaunchError> {
-        let Assignment { spec, script, node_dir, grant, .. } = self.assignment;
-        let workdir = Path::new(&spec.workdir);
+    pub fn describe(&self, error: &LaunchError) -> String {
+        format!("{error} (on {})", self.assignment.node)
+    }
+
+    /// Returns the task's first process, which it has only on its first box.
+    pub fn start(&mut self, task: u32) -> Result<Option<Pid>, LaunchError> {
+        let Assignment { spec, workdir, .. } = self.assignment;
         std::env::set_current_dir(workdir).map_err(LaunchError::of_box("enter", workdir))?;
-        if script.is_some() && self.program.is_none() {
-            let path = work::path(node_dir, *grant, work::SCRIPT);
-            File::open(&path).map_err(LaunchError::of_box("read", &path))?;
+        if self.program.is_none() {
+            self.check_box()?;
         }
         self.environment.truncate(self.shared);
         self.environment.extend(task_variables(self.assignment, task));
-
-        let Io::Files { output, error } = &spec.io else {
-            let pipes =
-                self.pipes.iter().flatten().map(AsRawFd::as_raw_fd).zip(0..).collect::<Vec<_>>();
-            return self.spawn(&pipes);
+        let (output, error) = match &spec.io {
+            _ if !self.assignment.is_first => return Ok(None),
+            Io::Attached => {
+                let streams =
+                    self.stdio.as_ref().map_or(Ok(Streams::Files(Vec::new())), Streams::of)?;
+                return self.spawn_task(&streams).map(Some);
+            }
+            Io::Files { output, error } => (output, error),
         };
         let output = self.open(output, task)?;
         let error = error.as_ref().map(|error| self.open(error, task)).transpose()?;
         let mut error = error.as_ref().unwrap_or(&output);
-        self.spawn(&[(output.as_raw_fd(), 1), (error.as_raw_fd(), 2)]).inspect_err(|failure| {
+        let streams = Streams::Files(vec![(output.as_raw_fd(), 1), (error.as_raw_fd(), 2)]);
+        self.spawn_task(&streams).map(Some).inspect_err(|failure| {
             // The job's record has it too.
             let _ = error.write_all(format!("rota: {failure}\n").as_bytes());
         })
+    }
+
+    fn check_box(&self) -> Result<(), LaunchError> {
+        let Assignment { spec, script, node_dir, grant, workdir, folder, .. } = self.assignment;
+        if script.is_some() {
+            let path = work::path(node_dir, *grant, work::SCRIPT);
+            File::open(&path).map_err(LaunchError::of_box("read", &path))?;
+        }
+        let Some(folder) = folder else { return Ok(()) };
+        let found = rota_files::look_at(workdir).map_err(LaunchError::of_box("enter", workdir))?;
+        let text = format!(
+            "it is not the folder that the job was submitted from on {}, and may be stale; use \
+             --send and --fetch, or --any-copy",
+            spec.origin
+        );
+        folder
+            .is(&found)
+            .then_some(())
+            .ok_or_else(|| LaunchError::of_box("use", workdir)(io::Error::other(text)))
+    }
+
+    pub fn start_step(&self, step: &Step, stdio: &Stdio) -> Result<Pid, LaunchError> {
+        let workdir = self.assignment.workdir.join(&step.workdir);
+        std::env::set_current_dir(&workdir).map_err(LaunchError::of("enter", &workdir))?;
+        let own = Environment { variables: step.variables.clone(), ulimits: Vec::new() };
+        let mut environment = self.variables.merge(step.inherits, &own);
+        environment.extend_from_slice(&self.environment[self.shared..]);
+        let arguments: Vec<_> = step.command.iter().map(|word| c_string(word.as_bytes())).collect();
+        let program = find_program(&arguments, &environment)?;
+        self.spawn((&program, &arguments), &environment, &Streams::of(stdio)?)
     }
 
     fn open(&self, pattern: &OutputPattern, task: u32) -> Result<File, LaunchError> {
@@ -138,53 +169,101 @@ impl<'a> Launcher<'a> {
             }
             _ => Err(error),
         });
-        opened
-            .map_err(|cause| LaunchError::of("write", &Path::new(&spec.workdir).join(path))(cause))
+        opened.map_err(|cause| LaunchError::of("write", &self.assignment.workdir.join(path))(cause))
     }
 
-    /// Each redirection is a descriptor of the runner's, and its number in the task.
-    fn spawn(&mut self, redirections: &[(i32, i32)]) -> Result<Pid, LaunchError> {
-        let program = match self.program.take() {
-            Some(program) => program,
-            None => self.find_program()?,
-        };
+    fn spawn_task(&mut self, streams: &Streams) -> Result<Pid, LaunchError> {
+        let program = self
+            .program
+            .take()
+            .map_or_else(|| find_program(&self.arguments, &self.environment), Ok)?;
+        let pid = self.spawn((&program, &self.arguments), &self.environment, streams)?;
+        self.program = Some(program);
+        Ok(pid)
+    }
+
+    fn spawn(
+        &self,
+        (program, arguments): (&Path, &[CString]),
+        environment: &[CString],
+        streams: &Streams,
+    ) -> Result<Pid, LaunchError> {
         let spawn = |path: &Path, arguments: &[&CStr]| {
-            let mut actions = PosixSpawnFileActions::init()?;
-            redirections.iter().try_for_each(|&(from, to)| actions.add_dup2(from, to))?;
-            self.file_size.around(|| {
-                posix_spawn(path, &actions, &self.attributes, arguments, &self.environment)
-            })
+            let (actions, attributes) = streams.for_spawn()?;
+            self.file_size
+                .around(|| posix_spawn(path, &actions, &attributes, arguments, environment))
         };
-        let mut arguments: Vec<&CStr> = self.arguments.iter().map(CString::as_c_str).collect();
-        let mut spawned = spawn(&program, &arguments);
+        let mut arguments: Vec<&CStr> = arguments.iter().map(CString::as_c_str).collect();
+        let mut spawned = spawn(program, &arguments);
         if spawned == Err(Errno::ENOEXEC) {
             // As `execvp` does with a script that has no `#!` line.
             let script = c_string(program.as_os_str().as_bytes());
             arguments.splice(..1, [c"sh", &script]);
             spawned = spawn(Path::new("/bin/sh"), &arguments);
         }
-        let pid =
-            spawned.map_err(|errno| LaunchError::of("run", &program)(explain(&program, errno)))?;
-        self.program = Some(program);
-        Ok(pid)
+        spawned.map_err(|errno| LaunchError::of("run", program)(explain(program, errno)))
+    }
+}
+
+/// What a new process's standard streams are to be.
+enum Streams {
+    /// Each is a descriptor of the runner's, and its number in the process.
+    Files(Vec<(RawFd, RawFd)>),
+    Terminal(PathBuf),
+}
+
+impl Streams {
+    fn of(stdio: &Stdio) -> Result<Self, LaunchError> {
+        match ttyname(&stdio[0]) {
+            Err(Errno::ENOTTY) => {
+                Ok(Self::Files(stdio.iter().map(AsRawFd::as_raw_fd).zip(0..).collect()))
+            }
+            name => name
+                .map(Self::Terminal)
+                .map_err(|errno| LaunchError::of("open", "a terminal".as_ref())(errno.into())),
+        }
     }
 
-    fn find_program(&self) -> Result<PathBuf, LaunchError> {
-        let name = self.arguments[0].as_bytes();
-        let program = Path::new(OsStr::from_bytes(name));
-        if name.contains(&b'/') {
-            return Ok(program.into());
-        }
-        let mut entries = self.environment.iter().map(|entry| entry.as_bytes());
-        let path = entries.find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(DEFAULT_PATH);
-        let mut places =
-            std::env::split_paths(OsStr::from_bytes(path)).map(|dir| dir.join(program));
-        let is_program = |file: &PathBuf| access(file, AccessFlags::X_OK).is_ok() && file.is_file();
-        places.find(is_program).map(|file| Path::new(".").join(file)).ok_or_else(|| {
-            let cause = io::Error::new(io::ErrorKind::NotFound, "it is not in the job's PATH");
-            LaunchError::of("run", program)(cause)
-        })
+    /// In a group of its own, a process's `kill 0` does not reach the runner.
+    fn for_spawn(&self) -> nix::Result<(PosixSpawnFileActions, PosixSpawnAttr)> {
+        let (mut actions, mut attributes) =
+            (PosixSpawnFileActions::init()?, PosixSpawnAttr::init()?);
+        let apart = match self {
+            Self::Files(files) => {
+                files.iter().try_for_each(|&(from, to)| actions.add_dup2(from, to))?;
+                PosixSpawnFlags::POSIX_SPAWN_SETPGROUP
+            }
+            // The first terminal that the leader of a new session opens controls it.
+            Self::Terminal(path) => {
+                actions.add_open(0, path, OFlag::O_RDWR, Mode::empty())?;
+                [1, 2].into_iter().try_for_each(|to| actions.add_dup2(0, to))?;
+                PosixSpawnFlags::from_bits_retain(POSIX_SPAWN_SETSID.into())
+            }
+        };
+        attributes.set_flags(
+            apart
+                | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF
+                | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK,
+        )?;
+        attributes.set_sigdefault(&SigSet::all())?;
+        Ok((actions, attributes))
     }
+}
+
+fn find_program(arguments: &[CString], environment: &[CString]) -> Result<PathBuf, LaunchError> {
+    let name = arguments.first().map_or(&[][..], CString::as_bytes);
+    let program = Path::new(OsStr::from_bytes(name));
+    if name.contains(&b'/') {
+        return Ok(program.into());
+    }
+    let mut entries = environment.iter().map(|entry| entry.as_bytes());
+    let path = entries.find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(DEFAULT_PATH);
+    let mut places = std::env::split_paths(OsStr::from_bytes(path)).map(|dir| dir.join(program));
+    let is_program = |file: &PathBuf| access(file, AccessFlags::X_OK).is_ok() && file.is_file();
+    places.find(is_program).map(|file| Path::new(".").join(file)).ok_or_else(|| {
+        let cause = io::Error::new(io::ErrorKind::NotFound, "it is not in the job's PATH");
+        LaunchError::of("run", program)(cause)
+    })
 }
 
 /// The kernel's words for the two commonest mistakes point away from them.

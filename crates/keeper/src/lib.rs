@@ -1,8 +1,8 @@
 //! The processes that run jobs, and that outlive the daemon.
 //!
 //! ```text
-//! daemon ── zygote ──▶ keeper   one for each grant: the cgroup, limits, the lease, an attached job's pipes
-//!                        └─ runner   the user: opens the user's paths, starts each task in turn
+//! daemon ── zygote ──▶ keeper   one for each grant: the cgroup, limits, the lease, the sessions
+//!                        └─ runner   the user: opens the user's paths, starts each task in turn, and the steps
 //!                             └─ task
 //! ```
 //!
@@ -15,18 +15,25 @@ mod cgroup;
 mod clock;
 mod control;
 mod docker;
+mod ends;
 mod environment;
 mod family;
 #[cfg(test)]
 mod formats;
+mod guests;
 mod journal;
 mod keeper;
 mod launch;
+mod listeners;
+mod lobby;
 mod meter;
+mod passing;
+mod porter;
 mod protocol;
 mod reader;
+mod rendezvous;
 mod runner;
-mod streams;
+mod session;
 mod tripwire;
 mod work;
 mod zygote;
@@ -35,6 +42,9 @@ pub use account::Account;
 pub use cgroup::Cgroup;
 pub use clock::uptime;
 pub use keeper::ORPHAN_CHECK;
-pub use protocol::{Assignment, Call, Directive, News, Order, ReadError, ReadReply, Site};
+pub use protocol::{
+    Assignment, Call, Directive, Errand, News, Order, PorterNews, ReadError, ReadReply, Site, Way,
+};
+pub use rendezvous::RSH;
 pub use work::Work;
 pub use zygote::{ZYGOTE_ARGUMENT, Zygote, run_zygote};

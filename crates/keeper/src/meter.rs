@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use rota_model::Usage;
+use rota_model::{Memory, Usage};
 
 use crate::family::Family;
 use crate::{Assignment, Cgroup};
@@ -18,6 +18,8 @@ const MOST_BADNESS: u64 = 1000;
 pub(crate) struct Meter {
     usage: Usage,
     pub due_at: Duration,
+    /// When the processes last did more than tick over.
+    pub busy_at: Duration,
     is_over: bool,
 }
 
@@ -26,7 +28,14 @@ pub(crate) struct Meter {
 /// any job goes before the programs of the person at the desk.
 pub(crate) fn badness(assignment: &Assignment) -> u64 {
     let charged = u128::from(assignment.charge.memory_bytes) * u128::from(MOST_BADNESS);
-    MOST_BADNESS.saturating_sub((charged / u128::from(assignment.box_memory_bytes.max(1))) as u64)
+    // One with a limit of its own is never the cause. Shared memory counts for no process, so the
+    // job that is may look small.
+    let most = if assignment.spec.demand.memory == Memory::Share {
+        MOST_BADNESS
+    } else {
+        MOST_BADNESS * 2 / 5
+    };
+    most.saturating_sub((charged / u128::from(assignment.box_memory_bytes.max(1))) as u64)
 }
 
 /// It fails for a process that has ended.
@@ -36,14 +45,17 @@ pub(crate) fn set_badness(process: impl std::fmt::Display, badness: u64) {
 
 impl Meter {
     pub fn new(now: Duration) -> Self {
-        Self { usage: Usage::default(), due_at: now + PERIOD, is_over: false }
+        Self { usage: Usage::default(), due_at: now + PERIOD, busy_at: now, is_over: false }
     }
 
     pub fn sample(&mut self, family: &Family, assignment: &Assignment, now: Duration) -> Usage {
         let current =
             family.cgroup.as_ref().map_or_else(Family::usage_of_descendants, Cgroup::usage);
-        self.usage = self.usage.or_more(current);
-        self.due_at = now + if family.cgroup.is_some() { PERIOD } else { PERIOD_WITHOUT_CGROUP };
+        let period = if family.cgroup.is_some() { PERIOD } else { PERIOD_WITHOUT_CGROUP };
+        if current.cpu_time > self.usage.cpu_time + period / 20 {
+            self.busy_at = now;
+        }
+        (self.usage, self.due_at) = (self.usage.or_more(current), now + period);
         // The kernel sees processes, so one of many small ones would look harmless.
         let is_over = current.peak_bytes > assignment.charge.memory_bytes;
         if std::mem::replace(&mut self.is_over, is_over) || is_over {

@@ -1,13 +1,16 @@
 //! What a daemon and its keepers say. A keeper may be older than the daemon that it talks to, so
-//! everything but `Order` is a format.
+//! all that it hears or says after its `Order` is a format.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rota_files::{Landing, Missing, Trouble};
 use rota_model::api::LogPosition;
+use rota_model::session::Knock;
 use rota_model::{
-    Blob, BootId, Environment, GrantId, JobId, JobSpec, Progress, Resources, TaskSet,
+    Blob, BootId, Environment, Folder, GrantId, JobId, JobSpec, Progress, Resources, TaskSet,
 };
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +23,25 @@ pub enum Order {
     Keep(Box<Assignment>),
     /// Then each `LogPosition` is answered by a `ReadReply`.
     Read { account: Option<Account>, path: PathBuf },
+    /// Then `PorterNews` comes out. The files cross on a second socket.
+    Carry { account: Option<Account>, umask: u32, errand: Errand },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Errand {
+    Send { top: PathBuf, names: Vec<PathBuf>, missing: Missing },
+    Receive { top: PathBuf, landing: Landing },
+    Link { from: PathBuf, to: PathBuf },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum PorterNews {
+    Progress {
+        done_bytes: u64,
+        total_bytes: u64,
+    },
+    /// With what the user should know.
+    End(Result<Vec<String>, Trouble>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,8 +56,14 @@ pub struct Assignment {
     pub user: String,
     pub account: Option<Account>,
     pub node: String,
-    /// All the job's boxes, this one first.
-    pub nodes: Vec<String>,
+    /// All the job's boxes, with its CPUs on each.
+    pub hosts: Vec<(String, u32)>,
+    /// On its other boxes a job has no task, but only steps.
+    pub is_first: bool,
+    pub way: Way,
+    pub workdir: PathBuf,
+    /// What that must be.
+    pub folder: Option<Folder>,
     pub charge: Resources,
     /// What all jobs together may use.
     pub box_memory_bytes: u64,
@@ -45,13 +73,26 @@ pub struct Assignment {
     /// The device files of the other cards.
     pub hidden_devices: Vec<PathBuf>,
     pub time_limit: Option<Duration>,
+    /// How much of that the inputs have taken.
+    pub spent: Duration,
+    pub idle_timeout: Option<Duration>,
     pub node_dir: PathBuf,
     pub boot: BootId,
     pub kill_grace: Duration,
-    /// How long an attached job goes on without its client.
+    /// How long a session waits for its client to come back.
     pub patience: Duration,
+    pub terminal_grace: Duration,
     pub paused_until: Duration,
     pub lease_until: Option<Duration>,
+}
+
+/// How a job's other boxes reach this one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Way {
+    pub address: IpAddr,
+    pub interface: Option<String>,
+    /// Like `10.0.0.0/24`, if all are in one.
+    pub subnet: Option<String>,
 }
 
 /// What a box has for holding its jobs.
@@ -61,6 +102,8 @@ pub struct Site {
     /// Where the jobs' temporary folders go.
     pub scratch: PathBuf,
     pub has_namespaces: bool,
+    /// rota itself.
+    pub program: PathBuf,
 }
 
 /// The first message on a connection to a keeper's socket.
@@ -68,9 +111,11 @@ pub struct Site {
 pub enum Call {
     Control,
     /// Then `Packet`s go both ways.
-    Attach,
+    Attach(Box<Knock>),
     /// Answered by the `Usage` so far.
     Usage,
+    /// Answered by a list of addresses.
+    Listeners,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -87,6 +132,8 @@ pub enum Directive {
     Extend(Option<Duration>),
     /// The tasks are frozen until this `uptime`.
     Pause(Duration),
+    /// The job is over on its first box.
+    Dismiss,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

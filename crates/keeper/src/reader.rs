@@ -42,7 +42,7 @@ fn read(path: &Path, from: LogPosition) -> ReadReply {
     if !metadata.is_file() {
         return Err(ReadError::NotAFile);
     }
-    let is_same = from.file == metadata.ino() && from.offset <= metadata.len();
+    let is_same = [0, metadata.ino()].contains(&from.file) && from.offset <= metadata.len();
     let offset = if is_same { from.offset } else { 0 };
     let mut bytes = vec![0; PIECE_BYTES.min(metadata.len() - offset) as usize];
     let length = file.read_at(&mut bytes, offset)?;

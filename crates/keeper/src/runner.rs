@@ -14,15 +14,18 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rota_format::read_frame;
-use rota_model::{Exit, Io};
+use rota_model::Exit;
 use serde::{Deserialize, Serialize};
 
 use crate::cell::Cell;
 use crate::cgroup::KillCount;
-use crate::environment::{variable, variables};
+use crate::ends::Stdio;
+use crate::environment::{Variables, variable};
+use crate::guests::Guests;
 use crate::journal::{Journal, Note, Origin, is_like_shutdown};
-use crate::launch::{Launcher, Pipes};
+use crate::launch::Launcher;
 use crate::meter::{badness, set_badness};
+use crate::rendezvous::Rendezvous;
 use crate::tripwire::Tripwire;
 use crate::{Assignment, Cgroup, docker, family, uptime};
 
@@ -31,7 +34,7 @@ pub(crate) const RANGE_TIME: Duration = Duration::from_secs(1);
 /// For a `tee` or a compressor behind the task's output, which ends a moment after it.
 const LINGER: Duration = Duration::from_millis(200);
 /// Between SIGTERM and SIGKILL, for what a task that ended by itself left running.
-const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
+pub(crate) const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 
 /// From the keeper. Either one ends the range.
 #[derive(Serialize, Deserialize)]
@@ -40,8 +43,20 @@ pub(crate) enum Tug {
     Stop(u32),
 }
 
+/// The runner's ends of all that leads to the keeper.
+pub(crate) struct Ties {
+    /// It carries `Tug`s in, and one byte out when the job is sure to stay on this box.
+    pub leash: UnixStream,
+    pub door: UnixStream,
+    /// An attached job's streams, and its line.
+    pub main: Option<(Stdio, UnixStream)>,
+}
+
 struct Runner<'a> {
+    assignment: &'a Assignment,
     journal: &'a Journal,
+    launcher: Launcher<'a>,
+    guests: Guests,
     leash: UnixStream,
     child_signals: SignalFd,
     tripwire: Tripwire,
@@ -60,8 +75,7 @@ pub(crate) fn run(
     assignment: &Assignment,
     (origin, cell): (&Origin, &Cell),
     journal: &Journal,
-    leash: UnixStream,
-    pipes: Option<Pipes>,
+    Ties { leash, door, main }: Ties,
 ) -> io::Result<()> {
     prctl::set_name(c"rota-runner")?;
     prctl::set_child_subreaper(true)?;
@@ -72,11 +86,25 @@ pub(crate) fn run(
         account.assume()?;
     }
     let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+    let relay = cell
+        .docker
+        .as_ref()
+        .map(|daemon| docker::relay(daemon, assignment, cell, family::mark(origin)));
+    let docker_host = relay.transpose()?.map(|host| variable("DOCKER_HOST", host));
+    let rendezvous = Rendezvous::new(assignment, &cell.temporary)?;
+    let variables =
+        Variables::new(assignment, (origin, cell), rendezvous.variables.clone(), docker_host);
+    let (stdio, line) = main.unzip();
+    // Before the user's limit on open files holds.
+    let tripwire = Tripwire::new()?;
     let mut runner = Runner {
+        assignment,
         journal,
+        launcher: Launcher::new(assignment, variables, stdio)?,
+        guests: Guests::new(door),
         leash,
         child_signals: SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?,
-        tripwire: Tripwire::new()?,
+        tripwire,
         kills: kill_count.as_ref().map_or(0, KillCount::read),
         kill_count,
         closes_at: uptime() + RANGE_TIME,
@@ -85,13 +113,7 @@ pub(crate) fn run(
         child: None,
         stopping: false,
     };
-    let relay = cell
-        .docker
-        .as_ref()
-        .map(|daemon| docker::relay(daemon, assignment, cell, family::mark(origin)));
-    let more = relay.transpose()?.map(|host| variable("DOCKER_HOST", host));
-    let mut launcher = Launcher::new(assignment, variables(assignment, origin, cell, more), pipes)?;
-    let outcome = runner.run_range(assignment, &mut launcher);
+    let outcome = runner.run_range(cell, line);
     if outcome.is_err() {
         // The keeper may be dead, and then nobody else holds these processes to their lease.
         family::kill_descendants();
@@ -100,37 +122,41 @@ pub(crate) fn run(
 }
 
 impl Runner<'_> {
-    fn run_range(
-        &mut self,
-        assignment: &Assignment,
-        launcher: &mut Launcher<'_>,
-    ) -> io::Result<()> {
-        let mut tasks = assignment.tasks.iter().peekable();
+    fn run_range(&mut self, cell: &Cell, mut line: Option<UnixStream>) -> io::Result<()> {
+        let Assignment { tasks: all, spec, .. } = self.assignment;
+        let mut tasks = all.iter().peekable();
         while let Some(task) = tasks.next() {
             self.listen(Some(Duration::ZERO))?;
             if self.closed {
                 break;
+            }
+            if all.first() != Some(task) {
+                cell.tidy();
             }
             self.task = task;
             self.journal.append(&[Note::Started { task, at: uptime() }])?;
             if tasks.peek().is_none() {
                 self.close()?;
             }
-            let started = launcher.start(task);
+            let started = self.launcher.start(task);
             if let Err(error) = &started
                 && error.is_boxs_fault
             {
-                return self
-                    .journal
-                    .append(&[Note::Refused(format!("{error} (on {})", assignment.node))]);
+                return self.journal.append(&[Note::Refused(self.launcher.describe(error))]);
             }
-            if assignment.spec.io == Io::Attached {
+            if all.first() == Some(task) {
                 self.leash.write_all(&[0])?;
             }
             match started {
-                Ok(child) => self.see_through(child)?,
+                Ok(Some(child)) => {
+                    line.take().into_iter().for_each(|line| {
+                        self.guests.add_main(line, child, spec.terminal.is_some())
+                    });
+                    self.see_through(child)?;
+                }
+                Ok(None) => self.stand_by()?,
                 Err(error) => self.journal.append(&[
-                    Note::CannotStart(format!("{error} (on {})", assignment.node)),
+                    Note::Remark(self.launcher.describe(&error)),
                     Note::Exited { exit: Exit::Code(error.code()), at: uptime() },
                 ])?,
             }
@@ -153,6 +179,9 @@ impl Runner<'_> {
                 self.close()?;
             }
         }
+        if has_children {
+            self.guests.hang_up();
+        }
         if has_children && !self.outlast_children(LINGER)? {
             family::terminate_descendants();
             if !self.outlast_children(LEFTOVER_GRACE)? {
@@ -163,6 +192,22 @@ impl Runner<'_> {
             self.has_lost_a_process();
         }
         Ok(())
+    }
+
+    /// On a further box of a wide job, which has only steps.
+    fn stand_by(&mut self) -> io::Result<()> {
+        self.journal.append(&[Note::Spawned])?;
+        while !self.stopping {
+            self.listen(None)?;
+            self.reap()?;
+        }
+        self.note_exit(Exit::Code(0))?;
+        self.outlast_children(Duration::ZERO).map(drop)
+    }
+
+    fn note_exit(&mut self, exit: Exit) -> io::Result<()> {
+        let notes = [Note::Starved, Note::Exited { exit, at: uptime() }];
+        self.journal.append(&notes[usize::from(!self.has_lost_a_process())..])
     }
 
     /// Since this was last asked.
@@ -186,13 +231,13 @@ impl Runner<'_> {
     fn reap(&mut self) -> io::Result<bool> {
         let mut main_exit = None;
         let has_children = family::reap(|pid, exit| {
+            self.guests.tell_end(pid, exit);
             if self.child.take_if(|child| *child == pid).is_some() {
                 main_exit = Some(exit);
             }
         })?;
         if let Some(exit) = main_exit {
-            let notes = [Note::Starved, Note::Exited { exit, at: uptime() }];
-            self.journal.append(&notes[usize::from(!self.has_lost_a_process())..])?;
+            self.note_exit(exit)?;
             if is_like_shutdown(exit) {
                 self.close()?;
             }
@@ -200,15 +245,22 @@ impl Runner<'_> {
         Ok(has_children)
     }
 
-    /// Waits for a child's end, a tug or `deadline`. Fails if the keeper is gone.
+    /// Waits for a child's end, a tug, a session or `deadline`. Fails if the keeper is gone.
     fn listen(&mut self, deadline: Option<Duration>) -> io::Result<()> {
         let left = deadline.map(|deadline| deadline.saturating_sub(uptime()));
         let millis =
             left.map(|left| left.as_micros().div_ceil(1000).try_into().unwrap_or(u16::MAX));
         let sources = [self.child_signals.as_fd(), self.leash.as_fd()];
-        let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
+        let sources = sources.into_iter().chain(self.guests.sources());
+        let mut sources: Vec<_> =
+            sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
         poll(&mut sources, PollTimeout::from(millis))?;
-        let [has_signal, has_tug] = sources.map(|source| source.any().unwrap_or(true));
+        let ready: Vec<_> =
+            sources.into_iter().map(|source| source.any().unwrap_or(true)).collect();
+        let (has_signal, has_tug) = (ready[0], ready[1]);
+        if self.guests.attend(ready.into_iter().skip(2), &self.launcher) {
+            self.journal.append(&[Note::Interrupted])?;
+        }
         if has_signal {
             self.child_signals.read_signal()?;
         }
@@ -216,6 +268,7 @@ impl Runner<'_> {
             if matches!(read_frame(&mut self.leash)?, Tug::Stop(task) if task == self.task) {
                 self.stopping = true;
                 family::terminate_descendants();
+                self.guests.hang_up();
             }
             self.close()?;
         }

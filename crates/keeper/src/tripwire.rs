@@ -8,7 +8,7 @@ use std::io::{self, PipeWriter};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
 use nix::libc::{self, c_int};
 use nix::unistd::Pid;
 
@@ -18,8 +18,9 @@ const LOWEST_DESCRIPTOR: c_int = 100;
 const F_SETSIG: c_int = 10;
 
 pub(crate) struct Tripwire {
-    inherited: OwnedFd,
+    /// First, so that it closes while the other end is open.
     _held: PipeWriter,
+    inherited: OwnedFd,
 }
 
 impl Tripwire {
@@ -37,6 +38,15 @@ impl Tripwire {
     pub fn aim_at(&self, group: Pid) {
         // It fails only if the group has ended.
         let _ = self.set(libc::F_SETOWN, -group.as_raw());
+    }
+
+    pub fn disarm(&self) {
+        self.aim_at(Pid::from_raw(0));
+    }
+
+    /// From whatever starts later.
+    pub fn withhold(&self) -> nix::Result<()> {
+        fcntl(&self.inherited, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(drop)
     }
 
     #[expect(unsafe_code)]

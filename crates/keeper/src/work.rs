@@ -1,4 +1,5 @@
-//! The files of the grants on this node: `N.sock`, `N.journal` and `N.script`.
+//! The files of the grants on this node: `N.sock`, `N.journal` and `N.script`, and the folders of
+//! jobs whose files travel.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
@@ -6,6 +7,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use rota_format::file::{AtPath, FileError};
@@ -39,6 +41,20 @@ pub struct Work {
 }
 
 impl Work {
+    /// In the node's folder. It holds the folders of jobs whose files travel.
+    pub const DEPOT: &str = "files";
+
+    /// One that a job has had for itself.
+    pub fn remove_tree(path: &Path) {
+        // Go and Nix leave folders that their owner may not write.
+        if fs::remove_dir_all(path)
+            .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        {
+            let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(path).status();
+            let _ = fs::remove_dir_all(path);
+        }
+    }
+
     pub fn open(node_dir: &Path) -> Result<Self, FileError> {
         let path = work_dir(node_dir);
         fs::create_dir_all(&path).at(&path)?;
@@ -112,6 +128,8 @@ impl Work {
             }
             self.forget(grant)?;
         }
+        let folders = fs::read_dir(self.node_dir.join(Self::DEPOT)).into_iter().flatten().flatten();
+        folders.for_each(|folder| Self::remove_tree(&folder.path()));
         Ok(())
     }
 

@@ -4,10 +4,9 @@
 //! processes that become users. Executing the binary anew costs more than a short job does.
 
 use std::fs::File;
-use std::io::{self, IoSlice, IoSliceMut, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -15,12 +14,10 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{ForkResult, Pid, close, dup2_stdin, getpid, getppid, setsid};
 use rota_format::{frame, read_frame};
-use rustix::cmsg_space;
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
-use crate::{Cgroup, News, Order, keeper, reader};
+use crate::passing::{receive_files, send_files};
+use crate::{Cgroup, News, Order, keeper, porter, reader};
 
 /// A program that uses `Zygote` must call `run_zygote` when this is its first argument.
 pub const ZYGOTE_ARGUMENT: &str = "keeper";
@@ -38,13 +35,14 @@ impl Zygote {
         Self { process: None, open_files: getrlimit(Resource::Nofile), tree }
     }
 
-    /// Returns a link to a new process, which waits for its `Order`. A keeper needs its `marker`.
-    pub fn fork(&mut self, marker: Option<UnixListener>) -> io::Result<UnixStream> {
+    /// Returns a link to a new process, which waits for its `Order`. A keeper needs its marker as
+    /// the `second` socket, and a porter its wire.
+    pub fn fork(&mut self, second: Option<OwnedFd>) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         let files: Vec<_> =
-            [theirs.as_fd()].into_iter().chain(marker.as_ref().map(AsFd::as_fd)).collect();
+            [theirs.as_fd()].into_iter().chain(second.as_ref().map(AsFd::as_fd)).collect();
         if let Some((process, socket)) = &mut self.process {
-            if send_files(socket, &files).is_ok() {
+            if send_files(&socket, &files).is_ok() {
                 return Ok(ours);
             }
             process.kill()?;
@@ -68,27 +66,6 @@ fn spawn(open_files: Rlimit) -> io::Result<(Child, UnixStream)> {
     Ok((process, ours))
 }
 
-fn send_files(socket: &UnixStream, files: &[BorrowedFd<'_>]) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
-    let mut extras = SendAncillaryBuffer::new(&mut space);
-    extras.push(SendAncillaryMessage::ScmRights(files));
-    net::sendmsg(socket, &[IoSlice::new(&[0])], &mut extras, SendFlags::NOSIGNAL)?;
-    Ok(())
-}
-
-/// None at the end of the daemon.
-fn receive_files() -> io::Result<Option<Vec<OwnedFd>>> {
-    let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(2))];
-    let mut extras = RecvAncillaryBuffer::new(&mut space);
-    let flags = RecvFlags::CMSG_CLOEXEC;
-    let message = net::recvmsg(io::stdin(), &mut [IoSliceMut::new(&mut [0])], &mut extras, flags)?;
-    let files = extras.drain().filter_map(|extra| match extra {
-        RecvAncillaryMessage::ScmRights(files) => Some(files),
-        _ => None,
-    });
-    Ok((message.bytes > 0).then_some(files.flatten().collect()))
-}
-
 /// Returns in the zygote when the daemon ends, and in each process below it when its work does.
 /// The process must have one thread.
 pub fn run_zygote() -> io::Result<()> {
@@ -101,7 +78,7 @@ pub fn run_zygote() -> io::Result<()> {
         read_frame(&mut File::from(io::stdin().as_fd().try_clone_to_owned()?))?;
     tree.iter().for_each(Cgroup::shelter);
     let zygote = getpid();
-    while let Some(files) = receive_files()? {
+    while let Some(files) = receive_files(io::stdin())? {
         // If the fork fails, the daemon sees its link close.
         if let Ok(None) = fork() {
             let done = take_order(files);
@@ -120,11 +97,15 @@ fn take_order(files: Vec<OwnedFd>) -> io::Result<()> {
     collect_children_unseen(false)?;
     dup2_stdin(File::open("/dev/null")?)?;
     let mut files = files.into_iter();
-    let mut daemon = UnixStream::from(files.next().ok_or(io::ErrorKind::InvalidInput)?);
+    let mut next_file = || files.next().ok_or(io::ErrorKind::InvalidInput);
+    let mut daemon = UnixStream::from(next_file()?);
     match read_frame(&mut daemon)? {
         Order::Read { account, path } => reader::serve(account, &path, daemon),
+        Order::Carry { account, umask, errand } => {
+            porter::carry((account, umask), &errand, daemon, &next_file()?.into())
+        }
         Order::Keep(assignment) => {
-            let marker = files.next().ok_or(io::ErrorKind::InvalidInput)?.into();
+            let marker = next_file()?.into();
             let prepared = keeper::prepare(&assignment).inspect_err(|error| {
                 let _ = daemon.write_all(&frame(&News::Broken(error.to_string())));
             });

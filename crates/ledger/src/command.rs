@@ -88,7 +88,7 @@ pub enum Command {
 pub enum Action {
     Submit(NewJob),
     Control(Verb, Vec<Target>),
-    SetPolicy(Policy),
+    SetPolicy(Box<Policy>),
     Invite {
         secret: Digest,
         valid_for: Duration,

@@ -125,8 +125,12 @@ impl Ledger {
                 Err(Misfit::Over(limit)) => exceeded = Some(limit),
                 Err(Misfit::TooSmall) => too_small.push(&member.host),
                 Err(Misfit::OtherCards) => lacks_cards = true,
-                Err(Misfit::Barred) => {}
+                Err(Misfit::Barred | Misfit::Abroad) => {}
             }
+        }
+        if let Some((home, _)) = &shape.home {
+            self.check_boxes(&Shape { home: None, ..shape.clone() })?;
+            return Err(Refusal::TiedTo(home.to_string()));
         }
         if lacks_cards && boxes == 0 && exceeded.is_none() && too_small.is_empty() {
             let asked = format!("{}{}", counted(demand.gpus, "GPU"), demand.card);

@@ -4,13 +4,13 @@ use std::time::Duration;
 use rota_model::{BootId, JobId, NodeId, TaskSet, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Part, Shape, Width};
+use crate::{Crew, Outpost, Part, Shape, Width};
 
 /// One slot on one boot of one node, in which some tasks of a job run one after another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub job: JobId,
-    /// The first of its boxes, where the keeper runs.
+    /// The first of its boxes, where the command runs.
     pub node: NodeId,
     pub boot: BootId,
     /// Those that have no result yet and have not been handed back.
@@ -36,9 +36,44 @@ pub struct Grant {
     /// How long the tasks run on after the node's last renewal. It never shrinks, so it is the
     /// longest that the node can have read. None: they keep their resources until it returns.
     pub lease: Option<Duration>,
+    /// None if it has one box.
+    pub crew: Option<Box<Crew>>,
+    /// The command has ended, and its outputs are on their way.
+    pub is_delivering: bool,
+    /// It holds no resources any more.
+    pub is_spent: bool,
 }
 
 impl Grant {
+    /// The boxes that have yet to report its end, each with the boot that it was granted on.
+    pub fn keepers(&self) -> impl Iterator<Item = (NodeId, BootId)> {
+        let first = self.crew.as_ref().is_none_or(|crew| crew.outcome.is_none());
+        let outposts = self.outposts().map(|(node, outpost)| (*node, outpost.boot));
+        first.then_some((self.node, self.boot)).into_iter().chain(outposts)
+    }
+
+    pub fn boot_of(&self, node: NodeId) -> Option<BootId> {
+        self.keepers().find(|(other, _)| *other == node).map(|(_, boot)| boot)
+    }
+
+    pub fn outposts(&self) -> impl Iterator<Item = (&NodeId, &Outpost)> {
+        self.crew.iter().flat_map(|crew| &crew.outposts)
+    }
+
+    /// Whether the command may start: it can count on all its boxes.
+    pub fn is_gathered(&self) -> bool {
+        self.outposts().all(|(_, outpost)| outpost.is_ready)
+    }
+
+    /// Whether one of its boxes is done with it, so that the others must stop.
+    pub fn is_broken_up(&self) -> bool {
+        self.is_delivering
+            || self
+                .crew
+                .as_ref()
+                .is_some_and(|crew| crew.outcome.is_some() || crew.mishap.is_some())
+    }
+
     /// The longer lease that the grant should have by now, if the gain is worth a log entry.
     /// A job that has run for days is worth waiting hours for.
     pub fn lease_earned(&self, node_lease: Duration, age: Duration) -> Option<Duration> {

@@ -26,7 +26,7 @@ pub(crate) struct Index {
     pub dependents: OrdSet<(JobId, Watch, JobId)>,
     /// By a hash of user and name.
     pub namesakes: OrdSet<(u64, JobId)>,
-    /// By the node that runs their keeper.
+    /// By each node that runs a keeper of theirs.
     pub grants: OrdSet<(NodeId, GrantId)>,
     pub gauges: OrdMap<Meter, Gauge>,
 }
@@ -157,9 +157,10 @@ impl Index {
     }
 
     pub fn set_grant(&mut self, id: GrantId, grant: &Grant, is_in: bool, policy: &Policy) {
-        set(&mut self.grants, (grant.node, id), is_in);
+        grant.keepers().for_each(|(node, _)| set(&mut self.grants, (node, id), is_in));
         let key = (grant.until, id);
-        for (meter, amount) in grant.shape.claims(&grant.parts, policy) {
+        for (meter, amount) in grant.shape.claims(&grant.parts, policy).filter(|_| !grant.is_spent)
+        {
             self.adjust(&meter, |gauge| {
                 gauge.count(amount, is_in);
                 _ = if is_in {

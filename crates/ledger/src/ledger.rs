@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use imbl::OrdMap;
 use rota_model::{
-    Blob, Contact, Digest, GrantId, JobId, Name, NodeId, Notice, Policy, Release, Reservation,
-    Roster, Service, Timestamp, limits,
+    Blob, Contact, Digest, GrantId, JobId, Name, NodeId, Notice, Policy, Progress, Release,
+    Reservation, Roster, Service, Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -221,12 +221,13 @@ impl Ledger {
         self.state.grants.range(GrantId(known.0 + 1)..).map(|(id, grant)| (*id, &**grant))
     }
 
-    /// Whether this grant has been made and is over.
-    pub fn has_released(&self, id: GrantId) -> bool {
-        id.0 <= self.state.counters.grants && self.grant(id).is_none()
+    /// Whether this grant has been made, and the node has no more to do with it.
+    pub fn has_released(&self, id: GrantId, node: NodeId) -> bool {
+        id.0 <= self.state.counters.grants
+            && self.grant(id).is_none_or(|it| it.boot_of(node).is_none())
     }
 
-    /// Those whose keeper the node runs.
+    /// Those for which the node runs a keeper.
     pub fn grants_on(&self, node: NodeId) -> impl Iterator<Item = (GrantId, &Grant)> {
         let ids = self.index.grants.range((node, GrantId(0))..=(node, GrantId(u64::MAX)));
         ids.filter_map(|(_, id)| Some((*id, self.grant(*id)?)))
@@ -236,13 +237,18 @@ impl Ledger {
         job.grants.iter().filter_map(|id| self.grant(*id))
     }
 
-    /// Whether a node that is going must stay for its jobs. A wide job goes on without a box that
-    /// is only one of its others.
+    /// Whether a node that is going must stay for its jobs.
     pub fn is_busy(&self, node: NodeId) -> bool {
-        let is_patient = self
-            .member(node)
-            .is_some_and(|member| member.service == Service::Retiring { now: false });
-        self.grants_on(node).next().is_some() || (is_patient && self.used_on(node).cpus > 0)
+        self.grants_on(node).next().is_some()
+    }
+
+    /// What its boxes would report if a grant's tasks ended now, as `progress` says.
+    pub fn reports_of_end(&self, id: GrantId, progress: &Progress) -> Vec<Command> {
+        let report = |(node, _)| {
+            let life = self.member(node)?.host.life;
+            Some(Command::Report { node, life, grant: id, progress: progress.clone() })
+        };
+        self.grant(id).into_iter().flat_map(Grant::keepers).filter_map(report).collect()
     }
 
     pub fn content(&self, digest: &Digest) -> Option<&Blob> {

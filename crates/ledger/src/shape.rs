@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::{
-    Cards, Demand, Host, JobSpec, Limit, Measure, Name, NodeId, Policy, Resources, Scope,
+    BootId, Cards, Demand, Host, JobSpec, Limit, Measure, Name, NodeId, Policy, Resources, Scope,
 };
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,8 @@ pub struct Shape {
     pub class: Option<Name>,
     pub user: Arc<str>,
     pub groups: Arc<[String]>,
+    /// The box, and its kernel at the submit, that alone can see the job's folder.
+    pub home: Option<(Arc<str>, BootId)>,
     /// The boxes that lately could not start the job, through a fault of their own.
     pub shunned: BTreeSet<NodeId>,
 }
@@ -66,6 +68,8 @@ pub type Claim = (Meter, u64);
 #[derive(Debug)]
 pub enum Misfit<'a> {
     Barred,
+    /// It cannot see the job's folder.
+    Abroad,
     TooSmall,
     OtherCards,
     Over(&'a Limit),
@@ -80,6 +84,8 @@ impl Shape {
             class: class.map(|class| class.name.clone()),
             user,
             groups,
+            home: (policy.folder_for(spec).and_then(|folder| folder.kernel()))
+                .map(|boot| (spec.origin.as_str().into(), boot)),
             shunned: BTreeSet::new(),
         }
     }
@@ -111,6 +117,9 @@ impl Shape {
         if !is_wanted {
             return Err(Misfit::Barred);
         }
+        if self.is_abroad_on(host) {
+            return Err(Misfit::Abroad);
+        }
         if demand.gpus > 0 && demand.card.among(&host.cards).count() < demand.gpus {
             return Err(Misfit::OtherCards);
         }
@@ -124,6 +133,10 @@ impl Shape {
             self.amount(&limit.measure, charge.times(nodes), nodes, policy) > limit.most
         });
         exceeded.map_or(Ok(charge), |limit| Err(Misfit::Over(limit)))
+    }
+
+    pub fn is_abroad_on(&self, host: &Host) -> bool {
+        self.home.as_ref().is_some_and(|(name, boot)| host.boot != *boot && host.name != **name)
     }
 
     pub fn with_cards(&self, part: Part, cards: Cards, host: &Host) -> Part {

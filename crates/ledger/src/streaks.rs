@@ -23,6 +23,8 @@ const REMEMBERED_FOR: Duration = Duration::from_mins(30);
 pub struct Streaks {
     by_node: BTreeMap<NodeId, Streak>,
     last_success: Option<(NodeId, Timestamp)>,
+    /// When a task last started on each box, unless one has failed there since.
+    starts: BTreeMap<NodeId, Timestamp>,
     /// When a success last ended a fresh streak.
     mixed_at: Option<Timestamp>,
 }
@@ -33,6 +35,7 @@ pub struct Streak {
     pub count: u32,
     /// How often the box has been tried again since it was set aside.
     trials: u32,
+    began: Timestamp,
     at: Timestamp,
     pub last: (JobId, Option<Exit>),
 }
@@ -40,13 +43,17 @@ pub struct Streak {
 #[derive(Clone, Copy, Debug)]
 pub struct Doubt {
     pub streak: Streak,
-    /// Where the user's jobs succeed. Without one there is no proof, and the pause is short.
+    /// Where the user's jobs succeed, or last. Without one there is no proof, and the pause is short.
     pub witness: Option<NodeId>,
     /// From then on the box gets one task at a time.
     pub until: Timestamp,
 }
 
 impl Streaks {
+    pub(crate) fn start(&mut self, node: NodeId, now: Timestamp) {
+        self.starts.insert(node, now);
+    }
+
     pub(crate) fn succeed(&mut self, node: NodeId, now: Timestamp) {
         if self.by_node.remove(&node).is_some_and(|streak| now <= streak.at + SPELL) {
             self.mixed_at = Some(now);
@@ -64,11 +71,15 @@ impl Streaks {
         self.by_node.retain(|_, streak| now <= streak.at + REMEMBERED_FOR);
         let (doubt, has_witness) = (self.doubt(node, now), self.witness(now).is_some());
         let goes_on = |streak: &&Streak| doubt.is_some() || has_witness || now <= streak.at + SPELL;
-        let (count, trials) =
-            self.by_node.get(&node).filter(goes_on).map_or((0, 0), |it| (it.count, it.trials));
+        let known = self.by_node.get(&node).filter(goes_on);
+        let (count, trials, began) =
+            known.map_or((0, 0, now), |it| (it.count, it.trials, it.began));
+        self.starts.remove(&node);
         let trials = trials.saturating_add(doubt.is_some_and(|doubt| now >= doubt.until).into());
-        self.by_node
-            .insert(node, Streak { count: count.saturating_add(tasks), trials, at: now, last });
+        self.by_node.insert(
+            node,
+            Streak { count: count.saturating_add(tasks), trials, began, at: now, last },
+        );
     }
 
     fn current(&self, now: Timestamp) -> impl Iterator<Item = (NodeId, Streak)> {
@@ -82,16 +93,33 @@ impl Streaks {
             .then_some(node)
     }
 
+    /// One failure may have nothing to do with the rest.
+    fn is_failing(&self, node: NodeId, now: Timestamp) -> bool {
+        self.current(now).any(|(other, streak)| other == node && streak.count > 1)
+    }
+
+    /// The oldest task that has started elsewhere beside those of the streak, and has not failed.
+    fn survivor(&self, streak: Streak, now: Timestamp) -> Option<(NodeId, Timestamp)> {
+        let starts = self.starts.iter().map(|(node, at)| (*node, *at));
+        let beside =
+            starts.filter(|(node, at)| *at + SPELL >= streak.began && !self.is_failing(*node, now));
+        beside.min_by_key(|(_, at)| *at)
+    }
+
     pub fn doubts(&self, now: Timestamp) -> impl Iterator<Item = (NodeId, Doubt)> {
         self.current(now).filter_map(move |(node, _)| Some((node, self.doubt(node, now)?)))
     }
 
     pub fn doubt(&self, node: NodeId, now: Timestamp) -> Option<Doubt> {
         let (_, streak) = self.current(now).find(|(other, _)| *other == node)?;
-        let (witness, is_mixed) =
-            (self.witness(now), self.mixed_at.is_some_and(|at| streak.at <= at + SPELL));
+        let (survivor, is_mixed) =
+            (self.survivor(streak, now), self.mixed_at.is_some_and(|at| streak.at <= at + SPELL));
+        let witness = self
+            .witness(now)
+            .or(survivor.filter(|(_, at)| now >= *at + QUICK).map(|(node, _)| node));
         let is_long = streak.count >= if is_mixed { SUSPICIOUS_AMONG_FAILURES } else { SUSPICIOUS };
-        let fails_elsewhere = witness.is_none() && self.current(now).nth(1).is_some();
+        let fails_elsewhere = (witness, survivor) == (None, None)
+            && self.current(now).any(|(other, _)| other != node && self.is_failing(other, now));
         let pause = Duration::from_secs(if witness.is_some() { 60 } else { 2 })
             * 2u32.pow(streak.trials.min(10));
         (is_long && !fails_elsewhere).then(|| Doubt {
@@ -100,4 +128,19 @@ impl Streaks {
             until: streak.at + pause.min(LONGEST_PAUSE),
         })
     }
+}
+
+#[test]
+fn bad_boxes_are_doubted_while_tasks_last_on_another_even_one_that_failed_once() {
+    let (mut streaks, now, last) = (Streaks::default(), Timestamp(1_000_000), (JobId(1), None));
+    let doubted = |streaks: &Streaks, at| -> Vec<_> {
+        streaks.doubts(at).map(|(node, doubt)| (node.0, doubt.witness)).collect()
+    };
+    streaks.fail(NodeId(1), 1, last, now);
+    (1..=3).for_each(|node| streaks.start(NodeId(node), now));
+    (2..=3).for_each(|node| streaks.fail(NodeId(node), 3, last, now));
+    assert_eq!(doubted(&streaks, now), [(2, None), (3, None)]);
+    assert_eq!(doubted(&streaks, now + QUICK), [(2, Some(NodeId(1))), (3, Some(NodeId(1)))]);
+    streaks.fail(NodeId(1), 2, last, now);
+    assert_eq!(doubted(&streaks, now), [], "the tasks fail everywhere");
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rota_model::api::{Outcome, Verb};
 use rota_model::{
     Blob, BootId, Card, Cards, Changes, Digest, Exit, GrantId, Host, Io, JobId, JobSpec, Memory,
-    Moment, Name, NodeId, OutputPattern, Progress, RequestId, Resources, Target, TaskSet,
+    Moment, Name, NodeId, OutputPattern, Progress, Refusal, RequestId, Resources, Target, TaskSet,
     Timestamp, Trust, units,
 };
 
@@ -163,7 +163,7 @@ impl Lab {
     }
 
     pub fn set_policy(&mut self, text: &str) {
-        let policy = text.to_owned().try_into().expect("a policy");
+        let policy = Box::new(text.to_owned().try_into().expect("a policy"));
         self.ask("root", Action::SetPolicy(policy)).expect("root sets the policy");
     }
 
@@ -221,8 +221,8 @@ impl Lab {
     }
 
     pub fn report(&mut self, grant: GrantId, progress: Progress) -> Verdict {
-        let node = self.ledger.grant(grant).map(|grant| grant.node).unwrap_or_default();
-        self.run(Command::Report { node, life: Default::default(), grant, progress })
+        let reports = self.ledger.reports_of_end(grant, &progress);
+        reports.into_iter().map(|report| self.run(report)).last().unwrap_or(Err(Refusal::Outdated))
     }
 
     /// Finished or not.

@@ -2,11 +2,13 @@
 //!
 //! A connection opens with [`VERSION`], then carries requests, each answered by one or more replies.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::attach::Packet;
+use crate::session::{Knock, Spot};
 use crate::{
     Blob, Changes, Environment, GrantId, JobId, JobSpec, JobView, Name, Policy, Refusal, RequestId,
     Reservation, Service, ShareView, Status, Target, Timestamp,
@@ -40,9 +42,10 @@ pub enum Request {
     Wait(Target),
     /// Answered by any number of `Output`, then `End`.
     Logs(LogRequest),
-    /// The connection then carries `Packet`s both ways. `Job` comes when the job has ended, and
-    /// `End` when no more output can. Closing the connection cancels the job.
-    Attach(JobId),
+    /// The connection then carries `Packet`s both ways, and `End` when no more output can come.
+    /// At the main door `Job` comes when the job has ended, and closing the connection cancels the
+    /// job, unless it runs with a terminal.
+    Attach(Spot, Box<Knock>),
     /// Answered by the backup file's bytes as `Output`, then `End`.
     Backup,
     /// A backup file's bytes follow as `Blob`s, up to an empty one. Answered by `Restored`.
@@ -58,13 +61,15 @@ pub enum Request {
     Pause(Option<Duration>),
     /// Stops the tasks on this box, without a quorum if need be. Answered by `End`.
     StopHere(Vec<Target>),
+    /// Answered by `Listeners`.
+    Listeners(Spot),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Write {
     Submit(Box<Submission>),
     Control(Verb, Vec<Target>),
-    SetPolicy(Policy),
+    SetPolicy(Box<Policy>),
     SetService {
         node: String,
         service: Service,
@@ -101,7 +106,7 @@ pub struct LogRequest {
 /// How far a client has read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogPosition {
-    /// Each box may have a file of its own under the same path.
+    /// Each box may have a file of its own under the same path. Zero is whichever.
     pub file: u64,
     pub offset: u64,
 }
@@ -177,6 +182,8 @@ pub enum Reply {
     Missing(u64),
     Restored(Restored),
     Shares(Reading<Vec<ShareView>>),
+    /// Where a job's processes take TCP connections.
+    Listeners(Vec<SocketAddr>),
 }
 
 /// What a restore found in a backup, in numbers of jobs.

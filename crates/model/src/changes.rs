@@ -27,6 +27,7 @@ pub struct Changes {
     pub class: Option<Option<Name>>,
     pub after: Option<Dependencies>,
     pub begin: Option<Moment>,
+    pub takes_any_copy: Option<bool>,
     pub throttle: Option<Option<u32>>,
 }
 
@@ -59,6 +60,7 @@ impl Changes {
         set(&mut demand.features, &self.features);
         set(&mut demand.among, &self.among);
         set(&mut demand.excluded, &self.excluded);
+        set(&mut spec.takes_any_copy, &self.takes_any_copy);
         set(&mut spec.name, &self.name);
         set(&mut spec.time_limit, &self.time_limit);
         set(&mut spec.class, &self.class);

@@ -44,7 +44,7 @@ counter_id! {
 pub struct RequestId(pub [u8; 16]);
 
 /// The kernel's id of one boot of one box.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BootId(pub u128);
 
 /// A SHA-256 hash.

@@ -6,6 +6,7 @@
 pub mod api;
 pub mod attach;
 pub mod limits;
+pub mod session;
 pub mod units;
 
 mod array;
@@ -15,7 +16,9 @@ mod changes;
 mod demand;
 mod dependency;
 mod environment;
+mod folder;
 mod ids;
+mod luggage;
 mod member;
 mod name;
 mod notice;
@@ -38,7 +41,9 @@ pub use changes::Changes;
 pub use demand::{Demand, Memory};
 pub use dependency::{Dependencies, Dependency, DependencyError, Milestone};
 pub use environment::{Environment, THREAD_VARIABLES};
+pub use folder::{Folder, Volume};
 pub use ids::{BootId, Digest, GrantId, JobId, NodeId, RequestId, Target, TargetError, Timestamp};
+pub use luggage::{Luggage, Transfer};
 pub use member::{
     Condition, Contact, Host, Lack, Life, Release, Roster, Service, Trust, check_node_name,
 };

@@ -8,7 +8,7 @@ pub const PATH_BYTES: usize = 4096;
 pub const JOB_NAME_BYTES: usize = 256;
 pub const NODE_NAME_BYTES: usize = 64;
 pub const NAME_BYTES: usize = 64;
-/// Licenses, resources, features and boxes.
+/// Of licenses, resources, features and boxes; and of files that travel.
 pub const NAMES_PER_JOB: usize = 256;
 pub const DEPENDENCIES: usize = 4096;
 /// In one policy: of classes, of limits, and of licenses and resources.
@@ -32,6 +32,10 @@ pub const SHAPES_PER_USER: usize = 1000;
 pub const CONNECTIONS_PER_USER: usize = 1024;
 /// Below the number of streams that two nodes may have open, since a client can hold one.
 pub const CONNECTIONS: usize = 3072;
+/// Terminals, steps and forwarded connections of one job on one box.
+pub const SESSIONS: u32 = 256;
+/// Of one `rota step`, which has a connection for each.
+pub const RANKS: u32 = 256;
 pub const REASON_BYTES: usize = 256;
 /// A century: far beyond any real limit, and far from overflowing a clock.
 pub const DURATION_SECONDS: u64 = 36_500 * 86_400;

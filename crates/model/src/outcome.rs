@@ -110,11 +110,13 @@ pub struct Progress {
     pub results: BTreeMap<TaskResult, TaskSet>,
     /// No process is left. A task that may have started and has no result was interrupted.
     pub ended: bool,
+    /// No process is left, and the end will be told when the outputs are back.
+    pub is_delivering: bool,
     /// The box shut down in good order, so an interruption is not held against the task.
     pub evicted: bool,
     /// Of the tasks in `results`.
     pub run_time: Duration,
-    /// Why the first task that could not start could not.
+    /// Why the first task that could not start could not, or what else its owner should know.
     pub error: Option<String>,
     /// Why this box could not start a task that another box may well start.
     pub refusal: Option<String>,

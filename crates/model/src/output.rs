@@ -1,7 +1,7 @@
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -85,6 +85,19 @@ impl OutputPattern {
             }
         }
         OsString::from_vec(path).into()
+    }
+
+    /// With its patterns as they stand.
+    pub fn as_path(&self) -> &Path {
+        OsStr::from_bytes(&self.0).as_ref()
+    }
+
+    /// The same place as seen from `folder`, if it lies below.
+    pub fn make_relative_to(&mut self, folder: &Path) {
+        if let Ok(below) = self.as_path().strip_prefix(folder) {
+            *self =
+                Self::shown(if below.as_os_str().is_empty() { ".".into() } else { below.into() });
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {

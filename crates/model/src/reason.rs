@@ -48,6 +48,10 @@ pub enum Reason {
     Paused,
     CardsTaken,
     CardsWithheld,
+    /// To this box.
+    Delivering(String),
+    /// A wide job cannot go on without this box.
+    BoxLost(String),
 }
 
 /// What takes too long to work out for every job of a listing.
@@ -113,6 +117,8 @@ impl Reason {
             Self::BoxDown => "its node is down".into(),
             Self::Paused => "its box is paused".into(),
             Self::CardsTaken | Self::CardsWithheld => "needs GPUs".into(),
+            Self::Delivering(node) => format!("outputs go to {node}"),
+            Self::BoxLost(node) => format!("lost {node}"),
             Self::Stuck(_) => "a process will not die".into(),
         }
     }
@@ -128,11 +134,9 @@ impl fmt::Display for Reason {
             Self::NeverAfter(job) => write!(f, "its dependency on job {job} can never be met"),
             Self::Impossible(refusal) => write!(f, "as things now are, {refusal}"),
             Self::NoBoxUp => write!(f, "too few of the boxes that could run it are up and open"),
-            Self::Shunned => write!(
-                f,
-                "the boxes that are up could not start it, as `rota job` shows; it waits for \
-                 the others"
-            ),
+            Self::Shunned => {
+                write!(f, "the boxes that are up could not start it, and it waits for others")
+            }
             Self::Seats { name, asked, free, total } => {
                 write!(f, "it needs {name}:{asked}, with {free} of {total} free")
             }
@@ -166,6 +170,10 @@ impl fmt::Display for Reason {
                 "GPUs that it needs are in use outside rota, or broken, as `rota status` shows"
             ),
             Self::Stuck(survivor) => write!(f, "{survivor}; the job ends when that process does"),
+            Self::Delivering(node) => {
+                write!(f, "its command has ended, and its outputs are to go back to {node}")
+            }
+            Self::BoxLost(node) => write!(f, "it has lost {node}, and is being stopped"),
             Self::BoxDown => {
                 write!(f, "its node is down; if that box is gone for good, see `rota node remove`")
             }

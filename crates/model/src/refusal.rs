@@ -73,6 +73,11 @@ pub enum Refusal {
     #[error("this cluster's nodes all run as {0}; start this one as {0} too")]
     WrongTrust(Trust),
     /// Never reaches a user: their node looks the job up in the history, and asks again.
+    #[error(
+        "the job's folder is on {0} alone, so it cannot run as it asks; name its files with --send \
+         and --fetch, or add --any-copy if the other boxes have copies that will do"
+    )]
+    TiedTo(String),
     #[error("job {0} has left the ledger")]
     Retired(JobId),
     /// Never reaches a user: whoever proposed the command looks at the ledger again.

@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, Demand, Dependencies, Mail, Name, OutputPattern, Refusal, Timestamp, limits};
+use crate::session::Window;
+use crate::{
+    Array, Demand, Dependencies, Folder, Luggage, Mail, Name, OutputPattern, Refusal, Timestamp,
+    Volume, limits,
+};
 
 /// What a user asked for, apart from the script and the environment, which are stored by hash.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,10 +28,19 @@ pub struct JobSpec {
     /// With a script, the first word is the path that it was read from.
     pub command: Vec<OsString>,
     pub workdir: OsString,
+    /// What that path was at the submit. None if it was nothing.
+    pub folder: Option<Box<Folder>>,
+    /// Whether a copy of that folder will do.
+    pub takes_any_copy: bool,
+    /// With it the job runs in a folder of its own.
+    pub luggage: Option<Box<Luggage>>,
+    /// The node that took the submit, which fills this in.
+    pub origin: String,
     pub umask: u32,
     /// Its script has `#SBATCH` lines, and so may read Slurm's variables.
     pub is_for_slurm: bool,
     pub io: Io,
+    pub terminal: Option<Window>,
     pub mail: Option<Box<Mail>>,
     /// A label, as Slurm scripts have for billing.
     pub account: Option<String>,
@@ -83,6 +96,11 @@ impl JobSpec {
             requeue: io != Io::Attached,
             command,
             workdir: "/".into(),
+            folder: None,
+            takes_any_copy: false,
+            luggage: None,
+            origin: String::new(),
+            terminal: None,
             umask: 0o022,
             is_for_slurm: false,
             io,
@@ -90,6 +108,12 @@ impl JobSpec {
             account: None,
             appends: false,
         }
+    }
+
+    /// Whether a grant may cover several of its tasks.
+    pub fn allows_ranges(&self) -> bool {
+        // After a power cut nobody knows which tasks of a range ran.
+        self.requeue && self.demand.nodes == 1 && self.luggage.is_none()
     }
 
     pub fn task_count(&self) -> u32 {
@@ -105,6 +129,8 @@ impl JobSpec {
     pub fn weight_bytes(&self) -> u64 {
         let words = self.command.iter().chain([&self.workdir]).map(|word| word.len() + 32);
         let files = [false, true].into_iter().filter_map(|stderr| self.io.file(stderr));
+        let files =
+            files.chain(self.luggage.iter().flat_map(|it| it.inputs.iter().chain(&it.outputs)));
         let array = self.array.as_ref().map_or(0, Array::weight_bytes);
         let lists = 128 * (self.after.list.len() + self.demand.names().count());
         (1024 + array + lists + words.chain(files.map(|file| file.bytes().len())).sum::<usize>())
@@ -116,6 +142,9 @@ impl JobSpec {
         let ensure = Refusal::invalid_unless;
         let words = || self.command.iter().map(|word| word.as_bytes());
         let mut paths = vec![self.workdir.as_bytes()];
+        if let Some(Folder { volume: Volume::Remote { address }, .. }) = self.folder.as_deref() {
+            paths.push(address.as_bytes());
+        }
         if let Io::Files { output, error } = &self.io {
             paths.extend(error.iter().chain([output]).map(OutputPattern::bytes));
         }
@@ -134,6 +163,12 @@ impl JobSpec {
         )?;
         self.demand.check()?;
         ensure(self.class.iter().all(Name::is_valid), "a name is malformed")?;
+        self.luggage.iter().try_for_each(|luggage| luggage.check(&self.io))?;
+        ensure(
+            self.luggage.is_none() || !self.appends,
+            "a log that travels is a new file; leave out --append",
+        )?;
+        ensure(self.terminal.is_none() || self.io == Io::Attached, "a terminal needs a client")?;
         self.mail.iter().try_for_each(|mail| mail.check())?;
         ensure(
             self.after.list.len() <= limits::DEPENDENCIES,

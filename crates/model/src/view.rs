@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Array, Card, Condition, Demand, Dependencies, Exit, Io, JobId, JobState, Lack, Name, Outlook,
-    Reason, Reservation, Resources, Service, Target, TaskResult, Timestamp, Usage, Voided,
+    Reason, Reservation, Resources, Service, Target, TaskResult, Timestamp, Transfer, Usage,
+    Voided,
 };
 
 /// How many tasks are in each state. States with none are left out.
@@ -38,6 +39,7 @@ pub struct JobView {
     pub submitted_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+    pub has_luggage: bool,
     /// Left out of listings.
     pub detail: Option<Box<JobDetail>>,
 }
@@ -55,6 +57,9 @@ pub struct JobDetail {
     pub run_time: Duration,
     /// On the first box of its latest grant.
     pub charge: Option<Resources>,
+    /// The box to which its folder ties it, while other boxes are ruled out for that.
+    pub tied_to: Option<String>,
+    pub transfer: Option<Transfer>,
     /// Only where it was asked for.
     pub outlook: Option<Outlook>,
     /// The tasks of an array that ended badly.

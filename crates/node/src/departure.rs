@@ -52,7 +52,9 @@ pub(crate) async fn hand_over(node: &Arc<Node>) {
 /// Jobs whose end is reported now can run elsewhere at once, and not only after their lease.
 fn is_evicting(node: &Node, ledger: &Ledger) -> bool {
     let is_shutting_down = node.health.borrow().is_shutting_down;
-    ledger.grants_on(node.id).any(|(_, grant)| grant.evicted || is_shutting_down)
+    ledger
+        .grants_on(node.id)
+        .any(|(_, grant)| !grant.is_spent && (grant.evicted || is_shutting_down))
 }
 
 pub(crate) async fn heed_expulsion(node: Arc<Node>) -> Result<Infallible, NodeError> {

@@ -5,17 +5,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rota_agent::{Action, Agent, Uptime};
-use rota_format::decode_large;
+use rota_agent::{Action, Agent};
 use rota_keeper::{Assignment, Directive, ORPHAN_CHECK, uptime};
 use rota_ledger::{Command, Ledger};
-use rota_model::{GrantId, Progress, Timestamp};
+use rota_model::{GrantId, Progress};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
 use crate::NodeError;
-use crate::host::wall_clock;
+use crate::assignment::{as_uptime, assignment};
 use crate::lease::Confirmation;
 use crate::node::{Node, changed, update};
 use crate::supervisor::{Event, Supervisor};
@@ -99,7 +98,7 @@ async fn write_off_unmarked(node: &Node, ledger: &Ledger, markers: &BTreeSet<Gra
     }
     for grant in unmarked {
         let _ = node.insist(&node.report(grant, Progress::unknown())).await;
-        node.until(|ledger| ledger.has_released(grant).then_some(())).await;
+        node.until(|ledger| ledger.has_released(grant, node.id).then_some(())).await;
     }
     // If this fails, the next start is only more careful than it need be.
     let _ = node.work.vouch();
@@ -121,6 +120,7 @@ impl Executor {
             Action::Cancel(grant, tasks) => self.direct(grant, Directive::Cancel(tasks)),
             Action::Extend(grant, limit) => self.direct(grant, Directive::Extend(limit)),
             Action::Evict(grant) => self.direct(grant, Directive::Evict),
+            Action::Dismiss(grant) => self.direct(grant, Directive::Dismiss),
             Action::Kill(grant) => {
                 tracing::warn!(%grant, "killing a job that the cluster has given up on");
                 self.direct(grant, Directive::Kill);
@@ -154,57 +154,4 @@ impl Executor {
             supervisor.run(assignment).instrument(tracing::warn_span!("grant", job, %grant)),
         );
     }
-}
-
-/// A keeper's clock cannot be set.
-fn as_uptime(paused_until: Option<Timestamp>) -> Uptime {
-    paused_until.map_or(Uptime::ZERO, |until| uptime() + until.since(wall_clock()))
-}
-
-fn assignment(
-    node: &Node,
-    ledger: &Ledger,
-    id: GrantId,
-    lease_until: Option<Uptime>,
-) -> Option<Assignment> {
-    let grant = ledger.grant(id)?;
-    let job = ledger.job(grant.job)?;
-    let (host, part) = (&ledger.member(node.id)?.host, grant.parts.first()?);
-    let own: Vec<_> = part.cards.iter().filter_map(|at| host.cards.get(at)).collect();
-    // With `--gpus`, the box may have cards that it does not offer.
-    let health = node.health.borrow();
-    let all: Vec<_> = host.cards.iter().chain(health.gpus.seen()).collect();
-    let others = all
-        .iter()
-        .filter(|card| own.iter().all(|ours| ours.uuid != card.uuid))
-        .filter_map(|card| card.minor);
-    Some(Assignment {
-        grant: id,
-        job: job.id,
-        spec: job.spec.clone(),
-        tasks: grant.tasks.clone(),
-        attempt: grant.attempt,
-        script: job.script.and_then(|digest| ledger.content(&digest).cloned()),
-        environment: decode_large(ledger.content(&job.environment)?).ok()?,
-        user: job.owner.clone(),
-        account: None,
-        node: node.host.name.clone(),
-        nodes: grant.parts.iter().map(|part| ledger.node_name(part.node)).collect(),
-        charge: part.charge,
-        box_memory_bytes: host.capacity.memory_bytes,
-        site: node.site.clone(),
-        hidden_devices: others
-            .collect::<BTreeSet<_>>()
-            .iter()
-            .map(|minor| format!("/dev/nvidia{minor}").into())
-            .collect(),
-        paused_until: as_uptime(health.paused_until),
-        cards: (!all.is_empty()).then(|| own.iter().map(|card| card.uuid.clone()).collect()),
-        time_limit: grant.shape.time_limit,
-        node_dir: node.home.dir.clone(),
-        boot: node.host.boot,
-        kill_grace: ledger.policy().kill_grace,
-        patience: ledger.policy().node_lease,
-        lease_until,
-    })
 }

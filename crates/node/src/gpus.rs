@@ -154,8 +154,11 @@ fn look_at(device: &Device<'_>) -> Result<(Card, Option<String>), NvmlError> {
     };
     // A desktop, and a browser that also computes, are in both lists.
     let drawing = device.running_graphics_processes().unwrap_or_default();
-    let computing =
-        device.running_compute_processes().unwrap_or_default().into_iter().map(|it| it.pid);
+    let computing = match device.running_compute_processes() {
+        Err(NvmlError::NotSupported | NvmlError::NoPermission) => Vec::new(),
+        listed => listed?,
+    };
+    let computing = computing.into_iter().map(|it| it.pid);
     let mut strangers =
         computing.filter(|pid| drawing.iter().all(|it| it.pid != *pid) && !is_of_a_job(*pid));
     Ok((card, strangers.next().map(describe)))

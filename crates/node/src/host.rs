@@ -1,16 +1,17 @@
 //! What this box is and has.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
 use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::SockaddrStorage;
 use nix::unistd::{AccessFlags, access};
 use procfs::process::Process;
 use procfs::{Current, Meminfo};
-use rota_keeper::{Cgroup, Site};
+use rota_keeper::{Cgroup, Site, Way};
 use rota_model::{BootId, Lack, Resources, Timestamp};
 
 use crate::NodeError;
@@ -60,6 +61,7 @@ pub(crate) fn site(node_dir: &Path, scratch: Option<&Path>) -> Result<Site, Node
     Ok(Site {
         tree: Cgroup::tree(&format!("rota-{}-{}", folder.dev(), folder.ino())),
         scratch: usable,
+        program: std::env::current_exe()?,
         has_namespaces: me.is_ok_and(|status| status.capeff & CAP_SYS_ADMIN != 0),
     })
 }
@@ -75,9 +77,35 @@ pub(crate) fn lacks(site: &Site) -> BTreeSet<Lack> {
 }
 
 pub(crate) fn boot() -> Result<BootId, NodeError> {
-    let text = procfs::sys::kernel::random::boot_id().map_err(undetected("boot id"))?;
-    let number = u128::from_str_radix(&text.trim().replace('-', ""), 16);
-    number.map(BootId).map_err(undetected("boot id"))
+    rota_files::boot_id().map_err(undetected("boot id"))
+}
+
+/// How `peers` reach this box. None if there are none.
+pub(crate) fn way_to(peers: &[SocketAddr], listen: SocketAddr) -> Option<Way> {
+    let peer = peers.first()?;
+    // Connecting a UDP socket sends nothing, and chooses the route.
+    let probe = UdpSocket::bind((listen.ip(), 0)).ok()?;
+    probe.connect(peer).ok()?;
+    let address = probe.local_addr().ok()?.ip().to_canonical();
+    let is_ours = |ip: IpAddr| ip == address || (ip.is_loopback() && address.is_loopback());
+    let own =
+        nix::ifaddrs::getifaddrs().ok()?.find(|it| it.address.and_then(ip_of).is_some_and(is_ours));
+    let subnet = match (address, own.as_ref().and_then(|it| ip_of(it.netmask?))) {
+        (IpAddr::V4(ip), Some(IpAddr::V4(mask))) => {
+            let is_near = |peer: &SocketAddr| matches!(peer.ip().to_canonical(), IpAddr::V4(it) if it & mask == ip & mask);
+            peers
+                .iter()
+                .all(is_near)
+                .then(|| format!("{}/{}", ip & mask, mask.to_bits().count_ones()))
+        }
+        _ => None,
+    };
+    Some(Way { address, interface: own.map(|it| it.interface_name), subnet })
+}
+
+fn ip_of(address: SockaddrStorage) -> Option<IpAddr> {
+    let v6 = address.as_sockaddr_in6().map(|v6| v6.ip().into());
+    address.as_sockaddr_in().map(|v4| v4.ip().into()).or(v6)
 }
 
 /// Where peers can reach a socket that is bound to `listen`.
@@ -87,11 +115,9 @@ pub(crate) fn addresses(listen: SocketAddr) -> Result<Vec<SocketAddr>, NodeError
     }
     let interfaces = nix::ifaddrs::getifaddrs().map_err(undetected("addresses"))?;
     let up = interfaces.filter(|interface| interface.flags.contains(InterfaceFlags::IFF_UP));
-    let ips = up.filter_map(|interface| {
-        let address = interface.address?;
-        let v6 = address.as_sockaddr_in6().map(|v6| v6.ip());
-        let v6 = v6.filter(|ip| listen.is_ipv6() && !ip.is_unicast_link_local());
-        address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip())).or(v6.map(IpAddr::from))
+    let ips = up.filter_map(|interface| ip_of(interface.address?)).filter(|ip| match ip {
+        IpAddr::V4(_) => true,
+        IpAddr::V6(ip) => listen.is_ipv6() && !ip.is_unicast_link_local(),
     });
     let (loopback, outer): (Vec<_>, Vec<_>) = ips.partition(IpAddr::is_loopback);
     let ips = if outer.is_empty() { loopback } else { outer };

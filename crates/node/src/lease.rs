@@ -85,7 +85,10 @@ fn offer(node: &Node, ledger: &Ledger, addresses: &[SocketAddr]) -> Host {
     let cards = node.health.borrow().gpus.cards(known, is_in_use, node.most_gpus);
     let kept =
         ledger.policy().node(&node.host.name).map(|settings| settings.keep).unwrap_or_default();
-    let capacity = Resources { gpus: cards.len() as u32, ..node.host.capacity.minus(kept) };
+    let left = node.host.capacity.minus(kept);
+    // A job's share of no memory would fit.
+    let cpus = if left.memory_bytes == 0 { 0 } else { left.cpus };
+    let capacity = Resources { cpus, gpus: cards.len() as u32, ..left };
     Host { addresses: addresses.to_vec(), capacity, cards, ..node.host.clone() }
 }
 

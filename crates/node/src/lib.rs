@@ -5,6 +5,7 @@
 
 mod accounts;
 mod archive;
+mod assignment;
 mod checks;
 mod clients;
 mod consensus;
@@ -24,6 +25,7 @@ mod join;
 mod leader;
 mod lease;
 mod logind;
+mod luggage;
 mod node;
 mod peers;
 mod quorum;

@@ -15,6 +15,7 @@ use crate::archive::Archive;
 use crate::health::Health;
 use crate::home::{Home, Identity, Stage};
 use crate::leader::{Contacts, Office};
+use crate::luggage::Depot;
 use crate::{NodeError, blocking};
 
 /// What the daemon's tasks share.
@@ -46,6 +47,7 @@ pub(crate) struct Node {
     pub most_gpus: Option<u32>,
     pub site: Site,
     pub work: Work,
+    pub depot: Depot,
     pub zygote: Arc<Mutex<Zygote>>,
     /// Sent on after each new start marker.
     pub marked: watch::Sender<()>,

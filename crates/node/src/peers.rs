@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rota_format::Link;
 use rota_ledger::Command;
+use rota_model::session::Knock;
 use rota_model::{GrantId, NodeId, Notice, Roster};
 use rota_transport::{Caller, Calls, Network};
 use serde::de::DeserializeOwned;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::consensus::{self, RaftCall};
 use crate::health::Pulse;
 use crate::leader::herald;
+use crate::luggage::Load;
 use crate::node::Node;
 use crate::{NodeError, join};
 
@@ -43,13 +45,17 @@ pub(crate) enum Call {
         path: PathBuf,
     },
     /// Answered by whether the grant's keeper is there. If so, the stream then leads to it.
-    Attach(GrantId),
+    Attach(GrantId, Box<Knock>),
     /// Answered by whether this task has opened its output file.
     HasOpened(GrantId, u32),
-    /// Answered by the `Usage` of these grants so far.
+    /// Answered by the `Usage` of these grants so far, and their `Option<Transfer>`.
     Usage(Vec<GrantId>),
     /// Answered by whether sendmail took it.
     Mail(Notice),
+    /// Answered by where the grant's processes take TCP connections.
+    Listeners(GrantId),
+    /// Answered by a `Result<(), String>`. The stream then leads to a porter.
+    Carry(GrantId, Load),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,10 +76,12 @@ impl Call {
             Self::Propose(..) | Self::Barrier(_) | Self::MayLeave | Self::Roll => 1,
             Self::History(_)
             | Self::Read { .. }
-            | Self::Attach(_)
+            | Self::Attach(..)
+            | Self::Listeners(_)
             | Self::HasOpened(..)
             | Self::Usage(_)
             | Self::Mail(_) => 0,
+            Self::Carry(..) => -1,
         }
     }
 
@@ -150,8 +158,17 @@ async fn answer(node: &Arc<Node>, peer: NodeId, mut link: Link) -> io::Result<()
             link.splice(node.open_reader(&user, path).await?).await;
             Ok(())
         }
-        Call::Attach(grant) => {
-            let keeper = node.reach_keeper(grant).await?;
+        Call::Listeners(grant) => link.tx.send(&node.listeners_here(grant).await?).await,
+        Call::Carry(grant, load) => {
+            let porter = node.porter_at_origin(grant, peer, load).await;
+            link.tx.send(&porter.as_ref().map(drop)).await?;
+            if let Ok(porter) = porter {
+                link.splice(porter).await;
+            }
+            Ok(())
+        }
+        Call::Attach(grant, knock) => {
+            let keeper = node.reach_keeper(grant, &knock).await?;
             link.tx.send(&keeper.is_some()).await?;
             if let Some(keeper) = keeper {
                 link.splice(keeper).await;

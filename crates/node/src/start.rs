@@ -22,6 +22,7 @@ use crate::gpus::Probe;
 use crate::health::Health;
 use crate::home::{Home, Identity, Stage};
 use crate::leader::{self, Contacts};
+use crate::luggage::{self, Depot};
 use crate::node::Node;
 use crate::{
     DEFAULT_PORT, NodeError, checks, clients, consensus, departure, discovery, executor, gpus,
@@ -159,6 +160,7 @@ async fn start(
         most_gpus: options.gpus,
         site: site.clone(),
         work: Work::open(&home.dir)?,
+        depot: Depot::default(),
         zygote,
         marked: watch::Sender::default(),
         start_over: Notify::new(),
@@ -192,6 +194,7 @@ async fn start(
     tasks.spawn(logind::heed(node.clone()));
     tasks.spawn(lease::renew(node.clone(), confirm));
     tasks.spawn(executor::run(node.clone(), confirmations));
+    tasks.spawn(luggage::sweep(node.clone()));
     tasks.spawn(clients::serve(node.clone(), listener));
     let Host { name, capacity, .. } = &node.host;
     let dir = home.dir.display();

@@ -1,14 +1,16 @@
 //! The daemon's dealings with the processes that its zygote forks.
 
 use std::io;
-use std::os::unix::net::UnixListener;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_format::Link;
 use rota_keeper::{Assignment, Call, Directive, News, Order};
-use rota_model::{GrantId, Progress, Usage};
+use rota_model::session::Knock;
+use rota_model::{GrantId, Progress, Transfer, Usage};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -46,11 +48,8 @@ impl Supervisor {
         let has_ended = match keeper {
             Ok(Some(keeper)) => self.follow(keeper).await,
             Ok(None) => false,
-            Err(Misfire::Stranger(error)) => {
-                self.tell(Event::Progress(Progress {
-                    refusal: Some(error),
-                    ..Progress::untouched()
-                }));
+            Err(Misfire::Ended(end)) => {
+                self.tell(Event::Progress(*end));
                 true
             }
             Err(Misfire::Broken(error)) => {
@@ -63,6 +62,7 @@ impl Supervisor {
             if is_launch && progress.started.is_empty() {
                 self.tell(Event::Broken("a job's keeper died as it started".into()));
             }
+            let progress = self.return_outputs(progress).await;
             self.tell(Event::Gone { progress, is_whole });
         }
         while self.directives.recv().await.is_some() {}
@@ -72,7 +72,7 @@ impl Supervisor {
         }
     }
 
-    fn tell(&self, event: Event) {
+    pub fn tell(&self, event: Event) {
         let _ = self.events.send((self.grant, event));
     }
 
@@ -81,14 +81,23 @@ impl Supervisor {
         self.tell(Event::Broken(error));
     }
 
-    async fn launch(&self, mut assignment: Assignment) -> Result<Option<Link>, Misfire> {
+    async fn launch(&mut self, mut assignment: Assignment) -> Result<Option<Link>, Misfire> {
         let Assignment { attempt, user, .. } = &assignment;
         tracing::debug!(attempt, user, tasks = assignment.tasks.len(), "starting");
         assignment.account = self.node.account(user).await.map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => Misfire::Stranger(error.to_string()),
+            io::ErrorKind::NotFound => Misfire::Ended(
+                Progress { refusal: Some(error.to_string()), ..Progress::untouched() }.into(),
+            ),
             _ => Misfire::Broken(error),
         })?;
-        self.node.fork(Order::Keep(Box::new(assignment))).await.map(Some).map_err(Misfire::Broken)
+        if assignment.spec.luggage.is_some() {
+            self.bring_inputs(&mut assignment).await.map_err(Misfire::Ended)?;
+        }
+        self.node
+            .fork(Order::Keep(Box::new(assignment)), None)
+            .await
+            .map(Some)
+            .map_err(Misfire::Broken)
     }
 
     /// None only on proof that there is none: anything else would kill a healthy job.
@@ -114,6 +123,7 @@ impl Supervisor {
                     Ok(News::Progress(progress)) => {
                         has_ended = progress.ended;
                         tracing::debug!(has_ended, results = ?progress.results, "progress");
+                        let progress = if has_ended { self.return_outputs(progress).await } else { progress };
                         self.tell(Event::Progress(progress));
                     }
                     Ok(News::Broken(error)) => self.blame_box(error),
@@ -138,8 +148,8 @@ impl Supervisor {
 }
 
 enum Misfire {
-    /// The job's user has no account on this box.
-    Stranger(String),
+    /// The grant is over before it has a keeper.
+    Ended(Box<Progress>),
     Broken(io::Error),
 }
 
@@ -149,16 +159,14 @@ fn is_gone(error: &io::Error) -> bool {
 }
 
 impl Node {
-    async fn fork(self: &Arc<Self>, order: Order) -> io::Result<Link> {
-        let grant = match &order {
-            Order::Keep(assignment) => Some(assignment.grant),
-            Order::Read { .. } => None,
-        };
+    pub async fn fork(self: &Arc<Self>, order: Order, wire: Option<OwnedFd>) -> io::Result<Link> {
+        let grant =
+            if let Order::Keep(assignment) = &order { Some(assignment.grant) } else { None };
         let node = self.clone();
         let socket = blocking(move || {
-            let marker: Option<UnixListener> =
-                grant.map(|grant| node.work.mark(grant)).transpose()?;
-            lock(&node.zygote).fork(marker)
+            let mut zygote = lock(&node.zygote);
+            let marker = grant.map(|grant| node.work.mark(grant)).transpose()?;
+            zygote.fork(marker.map(OwnedFd::from).or(wire))
         });
         let socket = socket.await?;
         self.marked.send_replace(());
@@ -177,34 +185,47 @@ impl Node {
         Ok(blocking(move || node.work.has_opened_output(grant, task)).await?)
     }
 
-    pub async fn usage_here(&self, grants: &[GrantId]) -> Usage {
+    pub async fn usage_here(&self, grants: &[GrantId]) -> (Usage, Option<Transfer>) {
         let mut total = Usage::default();
         for grant in grants {
             if let Ok(mut keeper) = self.work.call(*grant, Call::Usage).await {
                 total = total.and(keeper.rx.recv().await.unwrap_or_default());
             }
         }
-        total
+        (total, self.depot.transfer(grants))
     }
 
-    /// A link to a process that reads `path` as `user`.
+    pub async fn listeners_here(&self, grant: GrantId) -> io::Result<Vec<SocketAddr>> {
+        self.work.call(grant, Call::Listeners).await?.rx.recv().await
+    }
+
+    /// A link to a process that reads `path` as `user`. A relative one is in the node's folder.
     pub async fn open_reader(self: &Arc<Self>, user: &str, path: PathBuf) -> io::Result<Link> {
-        self.fork(Order::Read { account: self.account(user).await?, path }).await
+        let order =
+            Order::Read { account: self.account(user).await?, path: self.home.dir.join(path) };
+        self.fork(order, None).await
     }
 
-    /// A link to the streams of an attached job, once it is launched. None if its keeper is gone.
-    pub async fn reach_keeper(&self, grant: GrantId) -> io::Result<Option<Link>> {
-        let mut marked = self.marked.subscribe();
+    /// A link to a session, once its job is launched. None if its keeper is gone.
+    pub async fn reach_keeper(&self, grant: GrantId, knock: &Knock) -> io::Result<Option<Link>> {
+        let (mut marked, mut is_sure) = (self.marked.subscribe(), false);
         loop {
-            match self.work.call(grant, Call::Attach).await {
+            match self.work.call(grant, Call::Attach(knock.clone().into())).await {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) if is_gone(&error) => return Ok(None),
+                Err(error) if is_gone(&error) && is_sure => return Ok(None),
+                // A marker that is being made refuses too, between its bind and its listen.
+                Err(error) if is_gone(&error) => {
+                    let zygote = self.zygote.clone();
+                    blocking(move || drop(lock(&zygote))).await;
+                    is_sure = true;
+                    continue;
+                }
                 called => return called.map(Some),
             }
             tokio::select! {
                 biased;
                 () = changed(&mut marked) => {}
-                () = self.until(|ledger| ledger.has_released(grant).then_some(())) => return Ok(None),
+                () = self.until(|ledger| ledger.has_released(grant, self.id).then_some(())) => return Ok(None),
             }
         }
     }

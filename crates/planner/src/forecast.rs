@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rota_ledger::{Command, Grant, Ledger};
+use rota_ledger::{Grant, Ledger};
 use rota_model::{Estimate, Exit, GrantId, JobId, Progress, Timestamp};
 
 use crate::order::RunTime;
@@ -71,6 +71,6 @@ fn finish(ledger: &mut Ledger, id: GrantId) -> Option<()> {
     let grant = ledger.grant(id)?;
     let progress =
         Progress::exited(grant.tasks.clone(), Exit::Code(0), ledger.now().since(grant.granted_at));
-    let (node, life) = (grant.node, ledger.member(grant.node)?.host.life);
-    ledger.execute(&Command::Report { node, life, grant: id, progress }).ok().map(drop)
+    let reports = ledger.reports_of_end(id, &progress);
+    reports.iter().try_for_each(|report| ledger.execute(report).ok().map(drop))
 }

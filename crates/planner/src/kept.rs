@@ -100,8 +100,10 @@ impl<'a> Kept<'a> {
             }
         }
         kept.amounts.retain(|_, amount| *amount > 0);
-        let members =
-            ledger.grants().map(|(_, grant)| grant).filter(|grant| kept.serves(&grant.shape));
+        let members = ledger
+            .grants()
+            .map(|(_, grant)| grant)
+            .filter(|grant| !grant.is_spent && kept.serves(&grant.shape));
         kept.discount_use(ledger, &members.collect::<Vec<_>>());
         kept
     }

@@ -50,7 +50,9 @@ impl Watch {
                 commands.push(Command::Suspect(node));
             } else {
                 let lease = ledger.policy().node_lease;
-                extend |= grants.any(|(_, g)| g.lease_earned(lease, ledger_age).is_some());
+                extend |= grants.any(|(_, g)| {
+                    g.lease_earned(lease, ledger_age).is_some() && ledger.trusts_boxes_of(g)
+                });
             }
         }
         self.seen = seen;

@@ -222,11 +222,11 @@ impl<'a> Pass<'a> {
     }
 
     /// Freezing a job pays only if the cluster can go on without its node and put its resources, or
-    /// the job, to use elsewhere.
+    /// the job, to use elsewhere. A wide job must not hold its other boxes for one that is gone.
     fn is_leased(&self, job: &Job) -> bool {
-        self.cluster.voters >= 3
-            && job.spec.io != Io::Attached
-            && (!job.spec.requeue
-                || self.ledger.boxes_for(job).nth(job.shape.demand.nodes as usize).is_some())
+        job.shape.demand.nodes > 1
+            || self.cluster.voters >= 3
+                && job.spec.io != Io::Attached
+                && (!job.spec.requeue || self.ledger.boxes_for(job).nth(1).is_some())
     }
 }

@@ -16,7 +16,9 @@ pub(crate) fn next(job: &Job, slots: u32, is_safe: bool) -> TaskSet {
     let is_fresh = |task: &u32| job.past_attempts(*task).0 == 0;
     let size = match job.pace {
         Some(pace)
-            if is_safe && job.spec.requeue && ready.first().is_some_and(|task| is_fresh(&task)) =>
+            if is_safe
+                && job.spec.allows_ranges()
+                && ready.first().is_some_and(|task| is_fresh(&task)) =>
         {
             let by_time = (AIM.as_micros() / pace.as_micros().max(1)).clamp(1, MOST_TASKS);
             // Ranges shrink toward the end, so that all slots finish together.

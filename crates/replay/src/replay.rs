@@ -96,7 +96,7 @@ impl Machine {
         // An empty ledger refuses none of these.
         let _ = machine.ledger.execute(&Command::Found { charter, node: NODE, newcomer });
         let _ = machine.ledger.execute(&Command::Announce { node: NODE, host });
-        let _ = machine.ask("root".into(), Action::SetPolicy(policy));
+        let _ = machine.ask("root".into(), Action::SetPolicy(policy.into()));
         machine
     }
 

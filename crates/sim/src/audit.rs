@@ -7,7 +7,7 @@ use fastrand::Rng;
 use rota_ledger::{Applied, Job, Ledger};
 use rota_model::{Cause, GrantId, JobId, JobSpec, JobState, NodeId, Resources, Timestamp, Voided};
 
-use crate::keeper::exit_of;
+use crate::keeper::{Keeper, exit_of};
 
 pub const SEATS: u32 = 2;
 
@@ -140,16 +140,19 @@ impl Audit {
     }
 
     /// Nothing runs without a grant, and no two grants share a task, so nothing runs twice at once.
-    pub fn check_running(
+    pub fn check_running<'a>(
         &self,
         truth: &Ledger,
-        running: impl Iterator<Item = (GrantId, JobId, u32)>,
+        running: impl Iterator<Item = (&'a Keeper, u32)>,
     ) -> Result<(), Violation> {
         let mut seen = BTreeSet::new();
-        for (grant, job, task) in running {
+        for (&Keeper { id: grant, job, is_outpost, .. }, task) in running {
             let is_granted = truth.grant(grant).is_some_and(|grant| grant.tasks.contains(task));
             ensure!(is_granted, "G2: task {task} of job {job} runs on after grant {grant} is over");
-            ensure!(seen.insert((job, task)), "G2: task {task} of job {job} runs twice at once");
+            ensure!(
+                is_outpost || seen.insert((job, task)),
+                "G2: task {task} of job {job} runs twice at once"
+            );
         }
         Ok(())
     }

@@ -26,6 +26,9 @@ pub struct Keeper {
     pub progress: Progress,
     pub lease_until: Option<Uptime>,
     pub cancelled: TaskSet,
+    /// It only holds a wide job's steps, until it is dismissed.
+    pub is_outpost: bool,
+    pub is_dismissed: bool,
     pub is_frozen: bool,
     /// Its own process is gone, and only its journal tells what it did.
     pub is_dead: bool,
@@ -38,7 +41,7 @@ pub fn exit_of(grant: GrantId) -> Exit {
 }
 
 impl Keeper {
-    pub fn new(id: GrantId, grant: &Grant, lease_until: Option<Uptime>) -> Self {
+    pub fn new(id: GrantId, grant: &Grant, is_outpost: bool, lease_until: Option<Uptime>) -> Self {
         Self {
             id,
             job: grant.job,
@@ -50,6 +53,8 @@ impl Keeper {
             progress: Progress::default(),
             lease_until,
             cancelled: TaskSet::default(),
+            is_outpost,
+            is_dismissed: false,
             is_frozen: false,
             is_dead: false,
             is_flushed: false,
@@ -70,6 +75,16 @@ impl Keeper {
         (self.current, self.is_dead) = (None, true);
     }
 
+    fn stand_by(&mut self, audit: &mut Audit) {
+        self.current = self.unstarted.first().map(|task| (task, 0));
+        (self.progress.started, self.progress.closed) = (self.unstarted.clone(), true);
+        if self.is_dismissed || !self.cancelled.is_empty() {
+            audit.count("dismissal");
+            self.progress.results.insert(TaskResult::of(Exit::Code(0)), self.unstarted.clone());
+            self.kill();
+        }
+    }
+
     pub fn step(&mut self, uptime: Uptime, audit: &mut Audit, rng: &mut Rng) {
         if self.is_dead || self.progress.ended {
             self.is_flushed |= !self.is_dead && rng.bool();
@@ -81,6 +96,9 @@ impl Keeper {
         }
         if is_frozen {
             return;
+        }
+        if self.is_outpost {
+            return self.stand_by(audit);
         }
         self.ticks += 1;
         self.progress.closed |= self.ticks > RANGE_TICKS || !self.cancelled.is_empty();

@@ -180,7 +180,8 @@ impl Node {
                     if grant.tasks.len() > 1 {
                         around.audit.count("range");
                     }
-                    self.keepers.insert(id, Keeper::new(id, grant, lease_until));
+                    self.keepers
+                        .insert(id, Keeper::new(id, grant, grant.node != self.id, lease_until));
                 }
                 Action::Renew(id, until) => {
                     self.direct(id, |keeper| keeper.lease_until = Some(until))
@@ -188,6 +189,7 @@ impl Node {
                 Action::Cancel(id, tasks) => self.direct(id, |keeper| keeper.cancelled = tasks),
                 Action::Extend(id, limit) => self.direct(id, |keeper| keeper.time_limit = limit),
                 Action::Kill(id) => self.direct(id, Keeper::kill),
+                Action::Dismiss(id) => self.direct(id, |keeper| keeper.is_dismissed = true),
                 Action::Evict(id) => self.direct(id, |keeper| {
                     keeper.progress.evicted = true;
                     keeper.kill();

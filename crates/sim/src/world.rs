@@ -147,8 +147,7 @@ impl World {
 
         let awake = self.nodes.iter().filter(|node| node.is_awake(self.now));
         let keepers = awake.flat_map(|node| node.keepers.values());
-        let running =
-            keepers.filter_map(|keeper| Some((keeper.id, keeper.job, keeper.running_task()?)));
+        let running = keepers.filter_map(|keeper| Some((keeper, keeper.running_task()?)));
         self.audit.check_running(self.raft.truth(), running)
     }
 

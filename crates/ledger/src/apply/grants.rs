@@ -7,7 +7,7 @@ use rota_model::{
 };
 
 use super::ensure_current;
-use crate::{Ending, Grant, Job, Keep, Ledger, Part, Placement, QUICK, Run};
+use crate::{Crew, Ending, Grant, Job, Keep, Ledger, Outpost, Part, Placement, QUICK, Run};
 
 impl Ledger {
     /// A planner's bug, or a deposed leader's plan, stops here.
@@ -24,13 +24,22 @@ impl Ledger {
             sites.iter().all(|(node, _)| self.member(*node).is_some_and(|it| it.takes_work())),
         )?;
         ensure_current(!job.is_throttled() && tasks.and(&job.ready()) == *tasks)?;
-        // After a power cut nobody knows which tasks of a range ran, and all share one attempt.
-        ensure_current(tasks.len() == 1 || (job.spec.requeue && !job.has_rerun_among(tasks)))?;
+        // The tasks of a range share one attempt.
+        ensure_current(
+            tasks.len() == 1 || (job.spec.allows_ranges() && !job.has_rerun_among(tasks)),
+        )?;
         let until = self.end_if_started(job, &parts).ok_or(Refusal::Outdated)?;
 
-        let now = self.now();
+        let (now, is_attached) = (self.now(), job.spec.io == Io::Attached);
         let charge = parts.first().map(|part| part.charge);
+        let outposts = others.iter().filter_map(|(node, _)| {
+            Some((*node, Outpost { boot: self.member(*node)?.host.boot, is_ready: false }))
+        });
+        let crew = Crew { outposts: outposts.collect(), ..Crew::default() };
         let grant = Grant {
+            crew: (!others.is_empty()).then(|| crew.into()),
+            is_delivering: false,
+            is_spent: false,
             job: job_id,
             node,
             boot,
@@ -52,7 +61,11 @@ impl Ledger {
         let id = GrantId(self.state.counters.grants);
         self.index.set_grant(id, &grant, true, &self.state.policy);
         let half_life = self.policy().half_life;
-        self.account_mut(&grant.shape.user).take(grant.width, now, half_life);
+        let account = self.account_mut(&grant.shape.user);
+        account.take(grant.width, now, half_life);
+        if !is_attached {
+            account.streaks.start(node, now);
+        }
         self.state.grants.insert(id, Arc::new(grant));
 
         self.change_job(job_id, |job| {
@@ -86,8 +99,28 @@ impl Ledger {
     pub(super) fn release(&mut self, id: GrantId) {
         let Some(grant) = self.state.grants.remove(&id) else { return };
         self.index.set_grant(id, &grant, false, &self.state.policy);
+        self.stop_charging(&grant);
+    }
+
+    fn stop_charging(&mut self, grant: &Grant) {
         let (now, half_life) = (self.now(), self.policy().half_life);
-        self.account_mut(&grant.shape.user).vacate(grant.width, now, half_life);
+        if !grant.is_spent {
+            self.account_mut(&grant.shape.user).vacate(grant.width, now, half_life);
+        }
+    }
+
+    /// Stores a grant that has changed and is not over.
+    fn revise(&mut self, id: GrantId, mut grant: Grant) {
+        if grant.is_delivering && grant.outposts().next().is_none() {
+            self.stop_charging(&grant);
+            // Nothing is left to freeze, and the outputs are worth waiting for.
+            (grant.is_spent, grant.lease) = (true, None);
+        }
+        let grant = Arc::new(grant);
+        if let Some(old) = self.state.grants.insert(id, grant.clone()) {
+            self.index.set_grant(id, &old, false, &self.state.policy);
+        }
+        self.index.set_grant(id, &grant, true, &self.state.policy);
     }
 
     /// A grant that is gone was superseded, and what its node says of it no longer counts.
@@ -98,12 +131,28 @@ impl Ledger {
         progress: &Progress,
     ) -> Result<(), Refusal> {
         let mut grant = self.grant(id).ok_or(Refusal::Outdated)?.clone();
-        ensure_current(grant.node == node)?;
+        ensure_current(grant.boot_of(node).is_some())?;
         ensure_current(progress.results.keys().all(|result| result.state.is_final()))?;
 
-        let is_attached = self.job(grant.job).is_some_and(|job| job.spec.io == Io::Attached);
-        grant.evicted |= progress.evicted;
+        // After a mishap it is rota that evicts, and not a shutdown.
+        grant.evicted |= progress.evicted && grant.crew.iter().all(|crew| crew.mishap.is_none());
+        grant.is_delivering |= progress.is_delivering && node == grant.node;
         grant.stuck.clone_from(&progress.stuck);
+        let is_first = node == grant.node;
+        match grant.crew.as_mut().map(|crew| crew.hear(node, is_first, progress)) {
+            None => self.conclude(id, grant, progress, node),
+            Some(None) => self.revise(id, grant),
+            Some(Some((outcome, refuser))) => {
+                let refuser = refuser.unwrap_or(grant.node);
+                self.conclude(id, grant, &outcome, refuser)
+            }
+        }
+        Ok(())
+    }
+
+    /// `progress` speaks for the whole grant. If it has a refusal, that is `node`'s.
+    fn conclude(&mut self, id: GrantId, mut grant: Grant, progress: &Progress, node: NodeId) {
+        let is_attached = self.job(grant.job).is_some_and(|job| job.spec.io == Io::Attached);
         self.change_job(grant.job, |job| {
             settle(job, &mut grant, progress);
             if progress.ended {
@@ -124,9 +173,8 @@ impl Ledger {
                 self.shun(grant.job, node, refusal, progress.is_refusal_passing)
             });
         } else {
-            self.state.grants.insert(id, Arc::new(grant));
+            self.revise(id, grant);
         }
-        Ok(())
     }
 
     /// `time` is what each task took.
@@ -168,12 +216,15 @@ impl Ledger {
         }
     }
 
+    /// The wait for a suspect's lease has begun, and the node cannot use a longer one.
+    pub fn trusts_boxes_of(&self, grant: &Grant) -> bool {
+        grant.keepers().all(|(node, _)| self.member(node).is_some_and(|it| it.suspicion.is_none()))
+    }
+
     pub(super) fn extend_leases(&mut self) {
         for (id, grant) in self.state.grants.clone() {
-            // The wait for a suspect's lease has begun, and the node cannot use a longer one.
-            let trusted = self.member(grant.node).is_some_and(|node| node.suspicion.is_none());
             let lease = grant.lease_earned(self.policy().node_lease, self.age());
-            if trusted && lease.is_some() {
+            if self.trusts_boxes_of(&grant) && lease.is_some() {
                 self.state.grants.insert(id, Arc::new(Grant { lease, ..Grant::clone(&grant) }));
             }
         }
@@ -181,10 +232,12 @@ impl Ledger {
 
     pub(super) fn expire(&mut self, id: GrantId, suspicion: u64) -> Result<(), Refusal> {
         let grant = self.grant(id).ok_or(Refusal::Outdated)?;
-        let member = self.member(grant.node).ok_or(Refusal::Outdated)?;
-        ensure_current(member.suspicion == Some(suspicion))?;
+        let mut members = grant.keepers().filter_map(|(node, _)| Some((node, self.member(node)?)));
+        let suspect = members.find(|(_, member)| member.suspicion == Some(suspicion));
+        drop(members);
+        let (node, member) = suspect.ok_or(Refusal::Outdated)?;
         ensure_current(member.patience_with(grant, self.policy()).is_some())?;
-        self.report(grant.node, id, &Progress::unknown())
+        self.report(node, id, &Progress::unknown())
     }
 }
 

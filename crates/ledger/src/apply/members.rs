@@ -74,11 +74,20 @@ impl Ledger {
         self.change_grants_with(old, |grant| {
             let nodes = grant.parts.iter_mut().map(|part| &mut part.node);
             nodes.chain([&mut grant.node]).for_each(rename);
+            if let Some(crew) = &mut grant.crew
+                && let Some(outpost) = crew.outposts.remove(&old)
+            {
+                crew.outposts.insert(heir, outpost);
+            }
         });
         for (id, job) in self.grants_on(heir).map(|(id, grant)| (id, grant.job)).collect::<Vec<_>>()
         {
             self.change_job(job, |job| {
-                job.last_grant.iter_mut().filter(|(last, _)| *last == id).for_each(|l| l.1 = heir);
+                job.last_grant
+                    .iter_mut()
+                    .filter(|(last, _)| *last == id)
+                    .for_each(|l| rename(&mut l.1));
+                job.other_nodes.iter_mut().for_each(rename);
             });
         }
         self.remove_member(old);

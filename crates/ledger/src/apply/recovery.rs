@@ -14,7 +14,7 @@ impl Ledger {
     /// Leaves `survivor` as the only member, and holds every job.
     pub(super) fn recover(&mut self, survivor: NodeId) {
         for (id, grant) in self.state.grants.clone().into_iter() {
-            if grant.node != survivor {
+            if grant.node != survivor || grant.crew.is_some() {
                 self.release(id);
                 self.change_job(grant.job, |job| job.disown(id, &grant));
             }

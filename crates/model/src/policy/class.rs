@@ -15,6 +15,8 @@ pub struct Class {
     pub default_time: Option<Duration>,
     pub max_time: Option<Duration>,
     pub promise_after: Option<Duration>,
+    /// After which a job that has had a session, and does nothing, is ended.
+    pub idle_timeout: Option<Duration>,
     /// What other jobs leave free for this class, less what its jobs are using.
     pub room: Vec<(Measure, u64)>,
 }

@@ -26,6 +26,8 @@ pub(super) struct Document {
     node_lease: Option<Spanned<Span>>,
     kill_grace: Option<Span>,
     promise_after: Option<Span>,
+    terminal_grace: Option<Span>,
+    alike_folders: Vec<Word>,
     share: Share,
     licenses: BTreeMap<Word, License>,
     resources: BTreeMap<Word, Resource>,
@@ -114,6 +116,7 @@ struct ClassTable {
     default_time: Option<Spanned<Span>>,
     max_time: Option<Spanned<Span>>,
     promise_after: Option<Span>,
+    idle_timeout: Option<Spanned<Span>>,
     #[serde(default)]
     limit: Limits,
     headroom: Option<Spanned<bool>>,
@@ -214,6 +217,8 @@ impl Document {
             node_lease: positive(&self.node_lease)?.unwrap_or(default.node_lease),
             kill_grace: self.kill_grace.map_or(default.kill_grace, |span| span.0),
             promise_after: self.promise_after.map_or(default.promise_after, |span| span.0),
+            terminal_grace: self.terminal_grace.map_or(default.terminal_grace, |span| span.0),
+            alike_folders: self.alike_folders.iter().map(absolute).collect::<Result<_, _>>()?,
             half_life: positive(&self.share.half_life)?.unwrap_or(default.half_life),
             weights: self.share.weights.into_iter().map(|(who, weight)| (who, weight.0)).collect(),
             voters: self.voters,
@@ -372,6 +377,7 @@ impl Policy {
             default_time,
             max_time,
             promise_after,
+            idle_timeout: positive(&table.idle_timeout)?,
             room,
         });
         Ok(())

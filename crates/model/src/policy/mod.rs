@@ -8,7 +8,7 @@ mod source;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::class::{Class, Limit, Scope, When};
 pub use self::hours::Hours;
 pub use self::source::PolicyError;
-use crate::{Event, JobSpec, Name, Resources, takes_in};
+use crate::{Event, Folder, JobSpec, Name, Resources, takes_in};
 
 /// Stored and sent as the text that the administrator wrote, so comments survive and a new setting
 /// changes no format.
@@ -32,6 +32,10 @@ pub struct Policy {
     pub kill_grace: Duration,
     /// How long a job waits before it is promised a start.
     pub promise_after: Duration,
+    /// How long a terminal waits for somebody to pick it up.
+    pub terminal_grace: Duration,
+    /// Below these, all boxes' copies of a folder are as good as one another.
+    alike_folders: Vec<PathBuf>,
     /// Of past use.
     pub half_life: Duration,
     /// In thousandths, by user or `@group`.
@@ -106,6 +110,8 @@ impl Default for Policy {
             node_lease: Duration::from_mins(5),
             kill_grace: Duration::from_secs(30),
             promise_after: Duration::from_hours(48),
+            terminal_grace: Duration::from_hours(1),
+            alike_folders: Vec::new(),
             half_life: Duration::from_hours(7 * 24),
             weights: BTreeMap::new(),
             licenses: BTreeMap::new(),
@@ -188,6 +194,15 @@ impl Policy {
             .find(|class| is_named(class) || binds(class))
             .filter(|class| is_named(class))
             .or(first)
+    }
+
+    /// The very folder that a job must run in, if it matters.
+    pub fn folder_for<'a>(&self, spec: &'a JobSpec) -> Option<&'a Folder> {
+        let is_alike =
+            self.alike_folders.iter().any(|top| Path::new(&spec.workdir).starts_with(top));
+        spec.folder
+            .as_deref()
+            .filter(|_| !spec.takes_any_copy && !is_alike && spec.luggage.is_none())
     }
 
     pub fn has_checks_for(&self, node: &str) -> bool {

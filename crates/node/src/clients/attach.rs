@@ -1,12 +1,16 @@
-//! Relays an attached job's streams between its client and its keeper.
+//! Relays a session between its client and its keeper.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use rota_format::{Link, Receiver, Sender};
+use rota_ledger::{Job, Ledger};
 use rota_model::api::{Failure, Reply, Verb, Write};
-use rota_model::attach::Packet;
-use rota_model::{GrantId, Io, JobId, NodeId, Refusal, RequestId};
+use rota_model::attach::{Chunk, Item, Packet};
+use rota_model::session::{Door, Knock, Spot};
+use rota_model::{GrantId, Io, JobState, NodeId, Refusal, RequestId, Target};
 use rota_transport::random;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
@@ -18,31 +22,91 @@ const REDIAL_PAUSE: Duration = Duration::from_millis(50);
 /// How long to try to tell a keeper that its client has gone.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A `Spot` that its owner has named.
+struct Place {
+    target: Target,
+    task: u32,
+    node: Option<NodeId>,
+}
+
+impl Place {
+    /// The grant to go to, and the box. That of a job that has ended may still have output.
+    fn keeper(&self, ledger: &Ledger, job: &Job) -> Option<(GrantId, NodeId)> {
+        let mut grants = job.grants.iter().filter_map(|id| Some((*id, ledger.grant(*id)?)));
+        let current =
+            grants.find(|(_, it)| it.tasks.contains(self.task)).map(|(id, it)| (id, it.node));
+        let (grant, first) = current.or(job.last_grant.filter(|_| job.spec.array.is_none()))?;
+        Some((grant, self.node.unwrap_or(first)))
+    }
+}
+
 impl Session {
+    /// Not even an administrator may enter another's job.
+    async fn place(&self, Spot { mut target, node }: Spot) -> Result<(Arc<Job>, Place), Failure> {
+        let (job, ledger) = (self.catch_up_to(target.id.into()).await?, self.node.ledger());
+        let id = job.id;
+        let owner = format!("job {id} belongs to {}, and only its owner may enter it", job.owner);
+        Refusal::invalid_unless(job.owner == self.visitor.user, &owner)?;
+        // Inside any job there is a ROTA_TASK_ID.
+        target.index.take_if(|index| *index == 0 && job.spec.array.is_none());
+        let task = job.task_named(target)?.or(job.spec.array.is_none().then_some(0));
+        let task = task.ok_or_else(|| {
+            Refusal::Invalid(format!(
+                "job {id} is an array; name a task, like {id}_{}",
+                job.spec.index_of(0)
+            ))
+        })?;
+        let mut place = Place { target, task, node: None };
+        if let Some(name) = node {
+            let (node, _) = ledger.member_named(&name).ok_or(Refusal::NoSuchNode(name.clone()))?;
+            let grant = place.keeper(&ledger, &job).and_then(|(grant, _)| ledger.grant(grant));
+            let is_there =
+                grant.is_none_or(|grant| grant.parts.iter().any(|part| part.node == node));
+            Refusal::invalid_unless(
+                is_there,
+                &format!("job {target} does not run on {name}; see `rota job`"),
+            )?;
+            place.node = Some(node);
+        }
+        Ok((job, place))
+    }
+
+    /// None until the job runs.
+    pub(super) async fn listeners(&self, spot: Spot) -> Result<Reply, Halt> {
+        let ((job, place), node) = (self.place(spot).await?, &self.node);
+        let addresses = match place.keeper(&node.ledger(), &job) {
+            Some((grant, on)) if on == node.id => node.listeners_here(grant).await.ok(),
+            Some((grant, on)) => node.ask(on, &Call::Listeners(grant)).await.ok(),
+            None => None,
+        };
+        Ok(Reply::Listeners(addresses.unwrap_or_default()))
+    }
+
     pub(super) async fn attach(
         &self,
-        id: JobId,
+        spot: Spot,
+        knock: Knock,
         rx: &mut Receiver,
         tx: &mut Sender,
     ) -> Result<(), Halt> {
-        let job = self.catch_up_to(id.into()).await?;
-        if job.owner != self.visitor.user {
-            return Err(Refusal::NotYours { job: id, owner: job.owner.clone() }.into());
-        }
+        let ((job, place), is_main) = (self.place(spot).await?, knock.door == Door::Main);
         Refusal::invalid_unless(
-            job.spec.io == Io::Attached,
+            !is_main || job.spec.io == Io::Attached,
             "the job writes to a file; use `rota logs`",
         )?;
 
         let (to_keeper, mut packets) = mpsc::channel(64);
         let (to_client, mut replies) = mpsc::channel(4);
+        let is_welcome = AtomicBool::new(false);
         let work = async {
             let wait = async {
-                let end = self.wait(id.into(), None).await?;
-                Ok::<_, Halt>(to_client.send(end).await)
+                if is_main {
+                    let _ = to_client.send(self.wait(place.target, None).await?).await;
+                }
+                Ok(())
             };
-            let done = tokio::try_join!(wait, self.relay(id, &mut packets, &to_client));
-            let last = match done {
+            let relay = self.relay(&place, knock, (&mut packets, &to_client), &is_welcome);
+            let last = match tokio::try_join!(wait, relay) {
                 Err(Halt::Failed(failure)) => Reply::Failed(failure),
                 _ => Reply::End,
             };
@@ -59,8 +123,9 @@ impl Session {
             while let Ok(packet) = rx.recv().await {
                 let _ = to_keeper.send(packet).await;
             }
-            if self.node.ledger().job(id).is_some() {
-                let cancel = Write::Control(Verb::Cancel, vec![id.into()]);
+            let may_resume = job.spec.terminal.is_some() && is_welcome.load(Relaxed);
+            if is_main && !may_resume && self.node.ledger().job(job.id).is_some() {
+                let cancel = Write::Control(Verb::Cancel, vec![job.id.into()]);
                 let _ = self.write(RequestId(random()), cancel).await;
             }
             let _ = timeout(FAREWELL_TIMEOUT, async {
@@ -79,36 +144,52 @@ impl Session {
     /// Returns when no more output can come.
     async fn relay(
         &self,
-        id: JobId,
-        packets: &mut mpsc::Receiver<Packet>,
-        to_client: &mpsc::Sender<Reply>,
+        place: &Place,
+        mut knock: Knock,
+        (packets, to_client): (&mut mpsc::Receiver<Packet>, &mpsc::Sender<Reply>),
+        is_welcome: &AtomicBool,
     ) -> Result<(), Halt> {
-        let node = &self.node;
+        let (node, target, is_main) = (&self.node, place.target, knock.door == Door::Main);
         let (mut gone, mut in_touch_at) = (None, Instant::now());
         loop {
             // A grant that never ran is followed by another.
             let granted = node.until(|ledger| {
-                let is_new = |job: &rota_ledger::Job| job.last_grant != gone;
-                ledger.job(id).is_none_or(|job| is_new(job)).then(|| ledger.clone())
+                let has_news = |job: &Arc<Job>| {
+                    job.ending_of(place.task).is_some()
+                        || place.keeper(ledger, job).is_some_and(|it| Some(it) != gone)
+                };
+                (knock.door == Door::Again || ledger.job(target.id).is_none_or(has_news))
+                    .then(|| ledger.clone())
             });
             let ledger = granted.await;
-            let job = node.find_job(&ledger, id.into()).await?;
-            let Some((grant, on)) = job.last_grant.filter(|_| job.last_grant != gone) else {
+            let job = node.find_job(&ledger, target).await?;
+            let Some((grant, on)) = place.keeper(&ledger, &job).filter(|it| Some(*it) != gone)
+            else {
                 return Ok(());
             };
-            match self.dial_keeper(grant, on).await {
-                Ok(None) => gone = job.last_grant,
+            match self.dial_keeper(grant, on, &knock).await {
+                Ok(None) => gone = Some((grant, on)),
                 Ok(Some(keeper)) => {
-                    let _ = to_client.send(Reply::Connected(grant)).await;
-                    pass_packets(keeper, packets, to_client).await;
+                    if pass_packets(keeper, packets, to_client, is_welcome).await {
+                        return Ok(());
+                    }
                     in_touch_at = Instant::now();
+                    if !is_main && is_welcome.load(Relaxed) {
+                        knock.door = Door::Again;
+                    }
+                }
+                Err(_)
+                    if ledger.has_released(grant, on)
+                        && (!is_main || !job.is_finished() || job.state() == JobState::Lost) =>
+                {
+                    gone = Some((grant, on));
                 }
                 Err(error)
                     if job.is_finished() && in_touch_at.elapsed() > ledger.policy().node_lease =>
                 {
                     let on = ledger.node_name(on);
                     let text = format!(
-                        "job {id} has ended, but the rest of its output is on {on}: {error}"
+                        "job {target} has ended, but the rest of its output is on {on}: {error}"
                     );
                     return Err(Failure::Unavailable(text).into());
                 }
@@ -117,29 +198,53 @@ impl Session {
         }
     }
 
-    async fn dial_keeper(&self, grant: GrantId, on: NodeId) -> io::Result<Option<Link>> {
+    async fn dial_keeper(
+        &self,
+        grant: GrantId,
+        on: NodeId,
+        knock: &Knock,
+    ) -> io::Result<Option<Link>> {
         if on == self.node.id {
-            return self.node.reach_keeper(grant).await;
+            return self.node.reach_keeper(grant, knock).await;
         }
-        let mut link = Call::Attach(grant).open(&self.node.network, on).await?;
+        let mut link =
+            Call::Attach(grant, knock.clone().into()).open(&self.node.network, on).await?;
         Ok(link.rx.recv::<bool>().await?.then_some(link))
     }
 }
 
-/// Returns when the keeper's side closes. Neither direction ever waits for the other.
+/// Returns when the keeper's side closes, with whether the session is over. Neither direction ever
+/// waits for the other.
 async fn pass_packets(
     mut keeper: Link,
     packets: &mut mpsc::Receiver<Packet>,
     to_client: &mpsc::Sender<Reply>,
-) {
+    is_welcome: &AtomicBool,
+) -> bool {
+    let (is_answered, is_over) = (tokio::sync::Notify::new(), AtomicBool::new(false));
     let up = async {
-        while let Some(packet) = packets.recv().await
-            && keeper.tx.send(&packet).await.is_ok()
-        {}
+        // What is sent to a keeper that is not yet sure of its job would be lost.
+        is_answered.notified().await;
+        while let Some(packet) = packets.recv().await {
+            is_over.fetch_or(packet == Packet::Detach, Relaxed);
+            if keeper.tx.send(&packet).await.is_err() {
+                break;
+            }
+        }
         std::future::pending().await
     };
     let down = async {
         while let Ok(packet) = keeper.rx.recv().await {
+            match &packet {
+                Packet::Answer(Ok(_)) => {
+                    is_welcome.store(true, Relaxed);
+                    is_answered.notify_one();
+                }
+                Packet::Answer(Err(_)) | Packet::Chunk(Chunk { item: Item::Exit(_), .. }) => {
+                    is_over.store(true, Relaxed)
+                }
+                _ => {}
+            }
             let _ = to_client.send(Reply::Packet(packet)).await;
         }
     };
@@ -147,4 +252,5 @@ async fn pass_packets(
         () = up => {}
         () = down => {}
     }
+    is_over.into_inner()
 }

@@ -100,7 +100,7 @@ impl Session {
         let drained =
             cover.drained.into_iter().filter(|(node, _)| ledger.member_named(node).is_some());
         let drains = drained.map(|(node, service)| Action::SetService { node, service });
-        for action in [reserve, Action::SetPolicy(cover.policy)].into_iter().chain(drains) {
+        for action in [reserve, Action::SetPolicy(cover.policy.into())].into_iter().chain(drains) {
             self.act(RequestId(random()), action).await?;
         }
         for (name, reservation) in cover.reservations {

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use rota_format::Sender;
 use rota_ledger::Job;
 use rota_model::api::{Failure, Reading, Reply};
-use rota_model::{JobId, JobView, Target, Usage};
+use rota_model::{JobId, JobView, Target, Transfer, Usage};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Halt, Session};
@@ -41,7 +41,7 @@ impl Session {
     ) -> Reply {
         let caller = self.node.caller(&self.visitor, read.ledger.policy()).await;
         let is_waiting = !job.queued.is_empty();
-        let live = self.live_usage(&read, &job).await;
+        let (live, transfer) = self.live_usage(&read, &job).await;
         let explain = move || {
             let reasons = is_waiting.then(|| read.reasons());
             let mut view = views::job(&read.ledger, &job, task, reasons.as_ref());
@@ -52,6 +52,7 @@ impl Session {
             let running = read.ledger.grants_of(&job).map(|grant| read.at.since(grant.granted_at));
             (detail.usage, detail.run_time) =
                 (detail.usage.and(live), running.fold(detail.run_time, Duration::saturating_add));
+            detail.transfer = transfer.filter(|_| detail.private.is_some());
             view.detail = Some(detail);
             views::note_absence(&mut view, &read, &job, task);
             Reply::Job(read.label(view))
@@ -59,11 +60,11 @@ impl Session {
         if is_waiting { blocking(explain).await } else { explain() }
     }
 
-    /// What the job's running tasks have used, as far as their boxes answer.
-    async fn live_usage(&self, read: &Read, job: &Job) -> Usage {
+    /// What the job's running tasks have used and carried, as far as their boxes answer.
+    async fn live_usage(&self, read: &Read, job: &Job) -> (Usage, Option<Transfer>) {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for (id, grant) in job.grants.iter().filter_map(|id| Some((*id, read.ledger.grant(*id)?))) {
-            by_node.entry(grant.node).or_default().push(id);
+            grant.keepers().for_each(|(node, _)| by_node.entry(node).or_default().push(id));
         }
         let present = by_node.into_iter().filter(|(node, _)| read.present.contains_key(node));
         let answers = present.map(|(node, grants)| {
@@ -74,7 +75,12 @@ impl Session {
                 }
             })
         });
-        join_all(answers).await.into_iter().flatten().fold(Usage::default(), Usage::and)
+        let (usages, transfers): (Vec<_>, Vec<_>) =
+            join_all(answers).await.into_iter().flatten().unzip();
+        (
+            usages.into_iter().fold(Usage::default(), Usage::and),
+            transfers.into_iter().flatten().reduce(Transfer::and),
+        )
     }
 
     /// Without a quorum, a job that this node has not heard of may exist all the same.

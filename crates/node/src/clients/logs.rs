@@ -11,6 +11,7 @@ use rota_model::{Blob, NodeId, Refusal};
 use tokio::time::timeout;
 
 use super::{Halt, Session};
+use crate::luggage::Depot;
 use crate::peers::Call;
 use crate::quorum::Read;
 use crate::views;
@@ -61,7 +62,17 @@ impl Session {
             if let Some(node) = standing.node.filter(|_| is_open) {
                 let path =
                     views::output_path(&ledger, &job, task.unwrap_or(0), Some(node), pattern);
-                source.take_if(|source| source.node != node);
+                let (node, path) = match &job.spec.luggage {
+                    Some(_) => travelling_log(&ledger, &current, task.unwrap_or(0), (node, path)),
+                    None => (node, path),
+                };
+                if source.take_if(|it| (it.node, &it.path) != (node, &path)).is_some()
+                    && job.spec.luggage.is_some()
+                    && standing.state.is_final()
+                {
+                    // It is the same log, in another place.
+                    from.file = 0;
+                }
                 let source = source.get_or_insert(Source { node, path, reader: None });
                 let is_up = node == self.node.id || follow || read.present.contains_key(&node);
                 match self.read_piece(source, &job.owner, is_up, from).await {
@@ -127,6 +138,7 @@ impl Session {
             }
         }
         if source.node != self.node.id
+            && source.path.is_absolute()
             && let Ok(Ok(piece)) = self.ask_reader(source, self.node.id, user, from).await
         {
             return Ok(piece);
@@ -155,6 +167,21 @@ impl Session {
             Ok(reply)
         };
         timeout(READ_TIMEOUT, ask).await?
+    }
+}
+
+/// It is on the job's box while the task has its grant, and then on the box of the submit.
+fn travelling_log(
+    ledger: &Ledger,
+    job: &Job,
+    task: u32,
+    (node, path): (NodeId, PathBuf),
+) -> (NodeId, PathBuf) {
+    let grant =
+        job.grants.iter().find(|id| ledger.grant(**id).is_some_and(|it| it.tasks.contains(task)));
+    match grant.zip(path.strip_prefix(&job.spec.workdir).ok()) {
+        Some((grant, name)) => (node, Depot::folder_of(*grant).join(name)),
+        None => (ledger.member_named(&job.spec.origin).map_or(node, |(id, _)| id), path),
     }
 }
 

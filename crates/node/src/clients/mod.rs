@@ -100,7 +100,7 @@ async fn converse(
         let mut turn = quota.turn(rx.next_length().await?).await;
         let request = rx.recv().await?;
         // These last as long as a job does, and are bounded as connections.
-        if matches!(request, Request::Wait(_) | Request::Logs(_) | Request::Attach(_)) {
+        if matches!(request, Request::Wait(_) | Request::Logs(_) | Request::Attach(..)) {
             turn.take();
             rx.limit_to(2 * CHUNK_BYTES);
         }
@@ -150,7 +150,8 @@ impl Session {
             Request::Backup => self.back_up(tx).await?,
             Request::Restore => Reply::Restored(self.restore(rx).await?),
             Request::Recover => return self.recover(tx).await,
-            Request::Attach(job) => return self.attach(job, rx, tx).await,
+            Request::Attach(spot, knock) => return self.attach(spot, *knock, rx, tx).await,
+            Request::Listeners(spot) => self.listeners(spot).await?,
         };
         Ok(tx.send(&last).await?)
     }

@@ -16,12 +16,12 @@ const INVITATION_ADDRESSES: usize = 5;
 
 impl Session {
     pub(super) async fn write(&self, id: RequestId, write: Write) -> Result<Outcome, Failure> {
-        self.act(id, action(write)).await
+        self.act(id, action(write, &self.node.host.name)).await
     }
 
     /// Makes a write on a copy of the ledger.
     pub(super) async fn rehearse(&self, write: Write) -> Result<Reply, Failure> {
-        let (mut action, mut read) = (action(write), self.node.read().await);
+        let (mut action, mut read) = (action(write, &self.node.host.name), self.node.read().await);
         action.check()?;
         self.settle(&mut action, &read.ledger).await?;
         let caller = match self.plain_caller(&action).await? {
@@ -114,13 +114,14 @@ impl Session {
     }
 }
 
-fn action(write: Write) -> Action {
+fn action(write: Write, here: &str) -> Action {
     // Hashed here: a client could give another user's hash, and run with their environment.
     let content = |bytes: Blob| Content { digest: sha256(&bytes), bytes: Some(bytes) };
     let settled = Vec::new();
     match write {
         Write::Submit(submission) => {
-            let Submission { spec, held, script, environment } = *submission;
+            let Submission { mut spec, held, script, environment } = *submission;
+            spec.origin = here.into();
             let (script, environment) = (script.map(content), content(encode(&environment).into()));
             Action::Submit(NewJob { spec: Arc::new(spec), held, script, environment, settled })
         }

@@ -66,7 +66,7 @@ async fn post(node: &Node, notice: &Notice) {
             return;
         }
     }
-    tracing::debug!(job = %notice.job, "no box has taken a job's mail");
+    tracing::info!(job = %notice.job, "no box has taken a job's mail");
 }
 
 pub(crate) fn sendmail() -> Option<PathBuf> {

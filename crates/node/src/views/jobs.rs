@@ -84,6 +84,9 @@ pub(crate) fn job(
         .grants_of(job)
         .filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)))
         .find_map(|grant| grant.stuck.clone());
+    let lost = grant.and_then(|grant| Some(grant.crew.as_ref()?.mishap.as_ref()?.0));
+    let mut own =
+        ledger.grants_of(job).filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)));
     let reason = match standing.state {
         JobState::Held => Some(Reason::Held),
         state if state.is_final() => None,
@@ -91,7 +94,12 @@ pub(crate) fn job(
         _ if job.queued.is_empty() && ledger.grants_of(job).any(is_stopping) => {
             Some(Reason::Stopping)
         }
-        JobState::Running if !is_whole_array => None,
+        JobState::Running if job.queued.is_empty() && own.all(|grant| grant.is_delivering) => {
+            Some(Reason::Delivering(job.spec.origin.clone()))
+        }
+        JobState::Running if !is_whole_array => {
+            lost.map(|node| Reason::BoxLost(ledger.node_name(node)))
+        }
         _ if task.is_some_and(|task| grant_of(ledger, job, task).is_some()) => {
             Some(Reason::Starting)
         }
@@ -119,6 +127,7 @@ pub(crate) fn job(
             _ => job.started_at.filter(|_| task.is_none() && standing.attempts > 0),
         },
         ended_at: job.ended_at.filter(|_| task.is_none()),
+        has_luggage: job.spec.luggage.is_some(),
         detail: None,
     }
 }
@@ -130,14 +139,18 @@ pub(crate) fn note_absence(view: &mut JobView, read: &Read, job: &Job, task: Opt
         .ledger
         .grants_of(job)
         .filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)));
-    let conditions: Vec<_> =
-        grants.map(|grant| read.present.get(&grant.node).map(|it| &it.condition)).collect();
+    let conditions: Vec<_> = grants
+        .flat_map(Grant::keepers)
+        .map(|(node, _)| read.present.get(&node).map(|it| &it.condition))
+        .collect();
     if view.state == JobState::Running
         && view.reason.is_none()
         && conditions.iter().all(|it| *it == Some(&Condition::Paused))
     {
         (view.state, view.reason) = (JobState::Suspended, Some(Reason::Paused));
-    } else if conditions.contains(&None) && matches!(view.reason, None | Some(Reason::Stopping)) {
+    } else if conditions.contains(&None)
+        && matches!(view.reason, None | Some(Reason::Stopping | Reason::Delivering(_)))
+    {
         view.reason = Some(Reason::BoxDown);
     }
 }
@@ -214,6 +227,9 @@ pub(crate) fn detail(
         after: job.spec.after.clone(),
         begin: job.spec.begin.map(|begin| begin.seen_from(job.submitted_at)),
         voided: job.voided.as_deref().cloned(),
+        tied_to: (job.shape.home.as_ref().map(|(name, _)| name.to_string()))
+            .filter(|_| ledger.named_members().any(|(_, it)| job.shape.is_abroad_on(&it.host))),
+        transfer: None,
         outlook: None,
         usage: job.usage,
         run_time: job.run_time,
