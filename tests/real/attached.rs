@@ -43,7 +43,12 @@ fn signals_are_passed_on_and_a_second_interrupt_cancels() {
     let lab = Lab::of(2);
     let script = "for s in USR1 INT; do trap \"echo $s >> heard\" $s; done; echo >> heard; while :; do sleep 0.02; done";
     let mut client = lab.rota(1, "run --on n2 -- sh -c");
-    let mut client = client.arg(format!("echo; {script}")).stdout(Stdio::piped()).spawn().unwrap();
+    let mut client = client
+        .arg(format!("echo; {script}"))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     client.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
     lab.await_lines("heard", 1);
     let signal = |signal| kill(Pid::from_raw(client.id().cast_signed()), signal).unwrap();

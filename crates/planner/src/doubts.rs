@@ -17,9 +17,14 @@ impl Candidate {
         });
         let doubts: Vec<_> = doubts.collect();
         let is_trusted = |node| doubts.iter().all(|(other, _)| *other != node);
-        if !doubts.is_empty()
-            && self.offers.iter().filter(|(_, part)| is_trusted(part.node)).count() >= self.nodes()
-        {
+        // Not only the offers, which lack a box that is slow to answer just now.
+        let others = ledger.members().filter(|(node, member)| {
+            is_trusted(*node)
+                && member.takes_work()
+                && !self.shape.shunned.contains(node)
+                && self.shape.offer(&member.host, ledger.policy()).is_ok()
+        });
+        if !doubts.is_empty() && others.count() >= self.nodes() {
             self.offers.retain(|(_, part)| is_trusted(part.node));
         }
         doubts.iter().map(|(_, until)| *until).min()
