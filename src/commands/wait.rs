@@ -12,7 +12,7 @@ use crate::show::{self, notice};
 
 /// As timeout(1) exits.
 const TIMED_OUT: u8 = 124;
-const TRANSFER_PERIOD: Duration = Duration::from_millis(300);
+const TRANSFER_PERIOD: Duration = Duration::from_millis(500);
 
 pub fn wait(targets: &[Target]) -> Result {
     let mut client = connect()?;
@@ -57,9 +57,12 @@ impl TransferBar {
         let shown = bar.clone().with_message(format!("the files of job {target}"));
         thread::spawn(move || -> Result<()> {
             let (mut client, mut told) = (connect()?, None);
+            let mut pause = TRANSFER_PERIOD;
             while !shown.is_finished() {
-                thread::sleep(TRANSFER_PERIOD);
+                thread::sleep(pause);
                 let job = client.job(target)?.value;
+                // Each look at a waiting job costs its node a pass of the planner.
+                pause = TRANSFER_PERIOD * if job.state == JobState::Running { 1 } else { 10 };
                 let transfer =
                     job.detail.as_ref().and_then(|it| it.transfer.clone()).unwrap_or_default();
                 if transfer.trouble.is_some()

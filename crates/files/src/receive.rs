@@ -18,6 +18,7 @@ use crate::wire::{Answer, Checksum, Entry, Kind, Offer, Trouble};
 
 /// A gigabyte flushed at once would hold up the Raft log on the same disk.
 const FLUSH_BYTES: u64 = 8 << 20;
+const SPARE_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Landing {
@@ -42,6 +43,7 @@ struct Receiver<'a> {
 struct Arrival {
     path: PathBuf,
     mode: u32,
+    bytes: u64,
     modified: Duration,
     /// With what it holds so far.
     part: File,
@@ -154,16 +156,33 @@ impl Receiver<'_> {
             Some(twin) => Checksum::of(&mut self.top.open(twin)?, has_bytes)?,
             None => Checksum::of(&mut part, has_bytes)?,
         };
-        Ok(Arrival { path, mode: entry.mode, modified, part, has_bytes, sum, twin })
+        Ok(Arrival { path, mode: entry.mode, bytes, modified, part, has_bytes, sum, twin })
     }
 
     fn take(&mut self, arrivals: &mut [Arrival]) -> Result<(), Trouble> {
+        self.check_room(arrivals)?;
         let beginnings = arrivals.iter().map(|it| (it.has_bytes, it.sum.digest())).collect();
         self.wire.get_mut().write_all(&frame(&Answer::Have(beginnings))).map_err(Trouble::cut)?;
         arrivals.iter_mut().try_for_each(|arrival| self.fill(arrival))?;
         arrivals
             .iter()
             .try_for_each(|arrival| self.finish(arrival).map_err(Trouble::writing(&arrival.path)))
+    }
+
+    /// Inputs share a disk with the node's own files, and must not fill it.
+    fn check_room(&self, arrivals: &[Arrival]) -> Result<(), Trouble> {
+        let needed: u64 = arrivals.iter().map(|it| it.bytes.saturating_sub(it.has_bytes)).sum();
+        let Some(largest) = arrivals.iter().max_by_key(|it| it.bytes) else { return Ok(()) };
+        // Some shares tell no size.
+        let disk = rustix::fs::fstatvfs(&largest.part).ok().filter(|disk| disk.f_blocks > 0);
+        let is_short = disk.is_some_and(|disk| {
+            let spare = SPARE_BYTES.min(disk.f_blocks * disk.f_frsize / 10);
+            disk.f_bavail * disk.f_frsize
+                < needed + if self.landing.spares_since.is_none() { spare } else { 0 }
+        });
+        let full =
+            Trouble::writing(&largest.path)(io::Error::other("the disk has too little room"));
+        if is_short { Err(full) } else { Ok(()) }
     }
 
     fn fill(&mut self, arrival: &mut Arrival) -> Result<(), Trouble> {

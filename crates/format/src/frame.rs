@@ -12,6 +12,7 @@ use crate::codec::{decode, encode_into};
 
 pub const MAX_FRAME_BYTES: usize = 32 << 20;
 const LENGTH_BYTES: usize = 4;
+const READ_AHEAD_BYTES: usize = 16 << 10;
 const PIECE_BYTES: usize = 256 << 10;
 
 pub fn frame<T: Serialize + ?Sized>(message: &T) -> Vec<u8> {
@@ -119,7 +120,9 @@ impl Receiver {
     async fn read_more(&mut self, wanted: usize) -> io::Result<()> {
         // Memory grows with what has arrived, not with what the sender claims.
         self.buffer.reserve(wanted.clamp(4 << 10, PIECE_BYTES));
-        match self.source.read_buf(&mut self.buffer).await? {
+        // What is read beyond a message is moved to the front of the buffer later.
+        let most = if wanted > 0 { wanted } else { READ_AHEAD_BYTES } as u64;
+        match (&mut self.source).take(most).read_buf(&mut self.buffer).await? {
             0 => Err(io::ErrorKind::UnexpectedEof.into()),
             _ => Ok(()),
         }

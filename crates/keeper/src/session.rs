@@ -31,6 +31,7 @@ const DRAIN_TIME: Duration = Duration::from_millis(100);
 /// Between SIGHUP and SIGKILL, for a step whose client is gone.
 const HANG_UP_GRACE: Duration = Duration::from_secs(2);
 const PATIENCE_AFTER_CANCEL: Duration = Duration::from_secs(5);
+const USUAL_PIPE_BYTES: usize = 64 << 10;
 const END_OF_FILE: u8 = 4;
 
 /// A connection to a client.
@@ -179,14 +180,21 @@ impl Session {
     async fn collect(&self, stream: Stream, source: OwnedFd) -> io::Result<()> {
         let source = register(source, Interest::READABLE)?;
         let mut cut_off = pin!(self.cut_off());
+        let mut room = USUAL_PIPE_BYTES;
         loop {
-            let mut bytes = Vec::with_capacity(CHUNK_BYTES);
+            let mut bytes = Vec::with_capacity(room);
             let read = |source: &OwnedFd| Ok(rustix::io::read(source, spare_capacity(&mut bytes))?);
             // An error is how a terminal or a connection ends.
             tokio::select! {
                 biased;
                 _ = source.async_io(Interest::READABLE, read) => {}
                 () = &mut cut_off => {}
+            }
+            // Only for a stream that is busy, since the kernel rations each user's room in pipes.
+            if bytes.len() == USUAL_PIPE_BYTES
+                && std::mem::replace(&mut room, CHUNK_BYTES) < CHUNK_BYTES
+            {
+                let _ = rustix::pipe::fcntl_setpipe_size(&source, CHUNK_BYTES);
             }
             // After the read, or both streams could take the last room.
             self.until(|channel| channel.has_room() || self.is_forsaken.load(Relaxed)).await;

@@ -42,7 +42,7 @@ impl Zygote {
         let files: Vec<_> =
             [theirs.as_fd()].into_iter().chain(second.as_ref().map(AsFd::as_fd)).collect();
         if let Some((process, socket)) = &mut self.process {
-            if send_files(&socket, &files).is_ok() {
+            if send_files(socket, &files).is_ok() {
                 return Ok(ours);
             }
             process.kill()?;

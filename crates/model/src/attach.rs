@@ -11,8 +11,8 @@ use crate::session::{Rebuff, Welcome, Window};
 use crate::{Blob, Exit};
 
 /// The most that is read from a stream at once.
-pub const CHUNK_BYTES: usize = 64 << 10;
-const QUEUE_BYTES: usize = 1 << 20;
+pub const CHUNK_BYTES: usize = 128 << 10;
+const QUEUE_BYTES: usize = 2 << 20;
 /// Counted for each chunk, so that tiny ones fill a queue too.
 const CHUNK_OVERHEAD_BYTES: usize = 64;
 

@@ -21,6 +21,9 @@ pub(crate) const PROTOCOL: &[u8] = b"rota/1";
 /// Every version offers this last. A server that must take it closes with its version's name.
 pub(crate) const NO_PROTOCOL: &[u8] = b"rota/none";
 
+/// Where a network has jumbo frames. quinn hands the kernel ten at once, and that takes 64 KiB.
+const LARGEST_DATAGRAM_BYTES: u16 = 6400;
+
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
@@ -41,8 +44,11 @@ fn chain(credentials: &Credentials) -> (Vec<CertificateDer<'static>>, PrivateKey
 
 /// quinn's defaults suit the internet. These suit a LAN.
 fn transport() -> Arc<quinn::TransportConfig> {
-    let mut config = quinn::TransportConfig::default();
+    let (mut config, mut search) =
+        (quinn::TransportConfig::default(), quinn::MtuDiscoveryConfig::default());
+    search.upper_bound(LARGEST_DATAGRAM_BYTES);
     config
+        .mtu_discovery_config(Some(search))
         .initial_rtt(Duration::from_millis(10))
         .keep_alive_interval(Some(Duration::from_secs(1)))
         .max_idle_timeout(Some(quinn::VarInt::from_u32(4000).into()))
@@ -60,6 +66,7 @@ pub(crate) fn endpoint(credentials: &Credentials) -> quinn::EndpointConfig {
     let id_key =
         derive(b"connection ids").into_iter().fold(0, |key, byte| key << 8 | u64::from(byte));
     let mut config = quinn::EndpointConfig::new(Arc::new(reset_key));
+    config.max_udp_payload_size(LARGEST_DATAGRAM_BYTES).expect("QUIC allows this size");
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
     config
 }
