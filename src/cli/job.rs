@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
 use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
 use rota_model::api::Submission;
 use rota_model::units::{parse_duration, parse_size};
 use rota_model::{
-    Array, Changes, Dependencies, Event, Io, JobSpec, Memory, Moment, Name, NameError,
-    OutputPattern, Target,
+    Array, Changes, Credits, Dependencies, Event, Io, JobSpec, Memory, Moment, Name, NameError,
+    OutputPattern, Target, Timestamp,
 };
 
 use super::moment::parse_moment;
@@ -148,6 +148,15 @@ pub struct JobOptions {
     /// Where the mail goes [default: your user name]
     #[arg(long, value_name = "ADDRESS")]
     pub mail_to: Option<String>,
+    /// What each task's result is worth
+    #[arg(long, value_name = "AMOUNT", allow_negative_numbers = true)]
+    pub value: Option<Credits>,
+    /// What each hour in the queue costs; it expires when that has eaten its value
+    #[arg(long, value_name = "AMOUNT", allow_negative_numbers = true)]
+    pub wait_cost: Option<Credits>,
+    /// It expires when its time limit no longer fits before this, like 18:00 or +2d
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    pub deadline: Option<Moment>,
     /// A label for the job's record
     #[arg(short = 'A', long, value_name = "NAME")]
     pub account: Option<String>,
@@ -175,6 +184,14 @@ impl JobOptions {
         }
         if let Some(to) = self.mail_to {
             spec.mail.get_or_insert_default().to = Some(to);
+        }
+        if self.value.is_some() || self.wait_cost.is_some() || self.deadline.is_some() {
+            let (worth, now) =
+                (spec.worth.get_or_insert_default(), SystemTime::UNIX_EPOCH.elapsed());
+            let now = Timestamp::default() + now.unwrap_or_default();
+            worth.value = self.value.or(worth.value);
+            worth.wait_cost = self.wait_cost.unwrap_or(worth.wait_cost);
+            worth.deadline = self.deadline.map(|it| it.seen_from(now)).or(worth.deadline);
         }
         spec.account = self.account.or(spec.account.take());
         spec.requeue &= !self.no_requeue;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use rota_model::units::{parse_duration, parse_size};
-use rota_model::{Moment, Name, Target};
+use rota_model::{Moment, Name, Target, parse_signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 
 pub use self::inside::{Attach, Forward, Step, Which};
@@ -153,6 +153,52 @@ Each rank has ROTA_RANK and ROTA_RANKS. When one fails, the others are stopped."
     #[command(after_help = "Example:\n  rota release 12")]
     Release(Jobs),
 
+    /// Freeze running jobs, and free their CPUs
+    #[command(after_help = "\
+Example:
+  rota suspend 12
+
+They keep their memory, GPUs and seats, and their time limits stand still.")]
+    Suspend(Jobs),
+
+    /// Let suspended jobs go on, as soon as their CPUs are free
+    #[command(after_help = "Example:\n  rota resume 12")]
+    Resume(Jobs),
+
+    /// Stop running jobs and queue them again, with a checkpoint if their class has one
+    #[command(after_help = "Example:\n  rota requeue 12")]
+    Requeue(Jobs),
+
+    /// Send a signal to running jobs
+    #[command(after_help = "Example:\n  rota signal USR1 12")]
+    Signal {
+        #[arg(value_parser = parse_signal)]
+        signal: u8,
+        #[command(flatten)]
+        jobs: Jobs,
+    },
+
+    /// Put a waiting job first in line, as an administrator
+    #[command(after_help = "Example:\n  rota jump 12 --reason 'thesis due on Friday'")]
+    Jump {
+        #[arg(value_name = "ID")]
+        target: Target,
+        /// Everybody can see it, in `rota jobs`
+        #[arg(long)]
+        reason: String,
+    },
+
+    /// Show who holds each license's seats, and who waits
+    #[command(
+        after_help = "Examples:\n  rota licenses\n  lmutil lmstat -a | rota licenses probe -"
+    )]
+    Licenses {
+        #[command(subcommand)]
+        command: Option<LicensesCommand>,
+        #[command(flatten)]
+        form: Form,
+    },
+
     /// Change a waiting job, or give a running one more time
     #[command(after_help = "\
 Examples:
@@ -254,6 +300,17 @@ fits its booking loses its promise.")]
     },
 }
 
+#[derive(Subcommand)]
+pub enum LicensesCommand {
+    /// Read saved output of lmstat or rlmstat as a probe would; needs no node
+    Probe {
+        /// Or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        form: Form,
+    },
+}
+
 const POLICY_EXAMPLE: &str = "\
 Example:
   printf '[licenses.matlab]\\ntotal = 4\\n' > policy.toml
@@ -337,6 +394,8 @@ pub struct Sim {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Preset {
     Default,
+    /// Jobs of up to two hours may suspend others
+    Lend,
 }
 
 #[derive(Subcommand)]

@@ -25,7 +25,12 @@ pub fn control(verb: Verb, targets: Vec<Target>) -> Result<()> {
         }
     });
     for target in unchanged? {
-        let why = if verb == Verb::Cancel { "had already ended" } else { "was not held" };
+        let why = match verb {
+            Verb::Cancel => "had already ended",
+            Verb::Hold | Verb::Release => "was not held",
+            Verb::Suspend | Verb::Requeue => "was not running",
+            Verb::Resume => "was not suspended by hand",
+        };
         notice(format_args!("job {target} {why}"));
     }
     if verb == Verb::Cancel {

@@ -1,6 +1,7 @@
 mod control;
 mod demo;
 mod inside;
+mod licenses;
 mod logs;
 mod node;
 mod policy;
@@ -39,6 +40,15 @@ pub fn run(command: Command) -> Result {
         Command::Cancel { jobs, here: false } => control::control(Verb::Cancel, jobs.targets)?,
         Command::Hold(jobs) => control::control(Verb::Hold, jobs.targets)?,
         Command::Release(jobs) => control::control(Verb::Release, jobs.targets)?,
+        Command::Suspend(jobs) => control::control(Verb::Suspend, jobs.targets)?,
+        Command::Resume(jobs) => control::control(Verb::Resume, jobs.targets)?,
+        Command::Requeue(jobs) => control::control(Verb::Requeue, jobs.targets)?,
+        Command::Signal { signal, jobs } => {
+            let mut client = connect()?;
+            jobs.targets.into_iter().try_for_each(|target| client.signal(target, signal))?;
+        }
+        Command::Jump { target, reason } => connect()?.jump(target.id, reason)?,
+        Command::Licenses { command, form } => return licenses::licenses(command, &form),
         Command::Jobs { all, user, form } => {
             let Listing { jobs, missing } = connect()?.jobs(all, user)?;
             show::reading(&jobs, &form, show::jobs::table, show::json::jobs)?;

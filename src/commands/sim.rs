@@ -19,6 +19,8 @@ const SLOWDOWN_BOUND_SECONDS: u64 = 10;
 pub fn sim(options: &Sim) -> Result<()> {
     let policy = match (&options.policy, options.preset) {
         (Some(path), _) => policy::read(path)?,
+        (None, Preset::Lend) => Policy::try_from(include_str!("../../deploy/lend.toml").to_owned())
+            .map_err(|cause| Error::Policy { path: "lend".into(), cause })?,
         (None, Preset::Default) => Policy::default(),
     };
     let trace = read(&options.trace)
@@ -44,17 +46,25 @@ fn save(path: &Path, jobs: &[(&Record, &Run)]) -> io::Result<()> {
     writeln!(out, "job,start,end,promised")?;
     for (job, run) in jobs {
         let promise = run.promise.map(|promise| promise.to_string()).unwrap_or_default();
-        writeln!(out, "{},{},{},{promise}", job.number, run.start, run.start + job.run_time)?;
+        run.stretches
+            .iter()
+            .try_for_each(|it| writeln!(out, "{},{},{},{promise}", job.number, it.start, it.end))?;
     }
     out.flush()
 }
 
 fn summarize(jobs: &[(&Record, &Run)], skipped: usize) -> io::Result<()> {
-    let waits = || jobs.iter().map(|(job, run)| run.start - job.submit);
+    // Time spent suspended counts too.
+    let waits = || {
+        jobs.iter().map(|(job, run)| {
+            run.stretches.last().map_or(0, |last| last.end - job.submit - job.run_time)
+        })
+    };
     let slowdowns = jobs.iter().zip(waits()).map(|((job, _), wait)| {
         ((wait + job.run_time) as f64 / job.run_time.max(SLOWDOWN_BOUND_SECONDS) as f64).max(1.0)
     });
-    let promised = || jobs.iter().filter_map(|(_, run)| Some((run.start, run.promise?)));
+    let promised =
+        || jobs.iter().filter_map(|(_, run)| Some((run.stretches.first()?.start, run.promise?)));
     let broken = promised().filter(|(start, promise)| start > promise).count();
     let span = |seconds| format_duration(Duration::from_secs(seconds));
     let rows = [

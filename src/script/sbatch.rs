@@ -28,12 +28,13 @@ pub struct Known {
 }
 
 /// Each is `name`, or `name/n` with its short form, and then `=` if it takes a value or `?` if it may.
-const OPTIONS: [(Meaning, &str); 21] = {
+const OPTIONS: [(Meaning, &str); 22] = {
     use Meaning::{Harmless, Own, Same, Unsupported};
     [
         (Same("account"), "account/A="),
         (Same("array"), "array/a="),
         (Same("chdir"), "chdir/D= workdir="),
+        (Same("deadline"), "deadline="),
         (Same("error"), "error/e="),
         (Same("exclude"), "exclude/x="),
         (Same("hold"), "hold/H"),
@@ -70,7 +71,7 @@ const OPTIONS: [(Meaning, &str); 21] = {
         ),
         (
             Unsupported,
-            "batch= bb= bbf= cluster-constraint= container= core-spec/S= deadline= export-file= gid= gpus-per-socket=",
+            "batch= bb= bbf= cluster-constraint= container= core-spec/S= export-file= gid= gpus-per-socket=",
         ),
         (
             Unsupported,

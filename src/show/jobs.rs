@@ -7,7 +7,7 @@ use rota_model::api::Reading;
 use rota_model::units::{format_duration, format_size};
 use rota_model::{
     Exit, Io, JobDetail, JobState, JobView, Memory, Private, Reason, TaskGroup, Timestamp,
-    Transfer, counted,
+    Transfer, Worth, counted,
 };
 
 use super::{local_time, table, tally, zoned};
@@ -22,6 +22,7 @@ pub fn table(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()
             job.reason.as_ref().map(Reason::brief),
             job.promise
                 .map(|promise| format!("starts by {}", zoned(promise).strftime("%a %b %-d %T"))),
+            job.jump.as_ref().map(|jump| format!("put first by {}: {}", jump.by, jump.reason)),
             failure.map(exit),
         ];
         [
@@ -72,6 +73,14 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
         ("Needs", Some(job.demand.to_string())),
         ("Time limit", job.time_limit.map(format_duration)),
         ("Class", job.class.as_ref().map(ToString::to_string)),
+        ("Worth", detail.and_then(|detail| detail.worth).map(worth)),
+        (
+            "Put first",
+            job.jump
+                .as_ref()
+                .map(|it| format!("by {} at {}: {}", it.by, local_time(it.at), it.reason)),
+        ),
+        ("Setbacks", detail.and_then(setbacks)),
         ("Account", detail.and_then(|detail| detail.account.clone())),
         ("After", detail.map(|detail| detail.after.to_string()).filter(|after| !after.is_empty())),
         ("Not before", detail.and_then(|detail| detail.begin).map(local_time)),
@@ -112,6 +121,28 @@ pub fn memory_use(job: &JobView, detail: &JobDetail) -> Option<String> {
         Memory::Share => format!("{peak}, with a share of {charge}"),
         _ => format!("{peak}, with a limit of {charge}"),
     })
+}
+
+fn worth(Worth { value, wait_cost, deadline }: Worth) -> String {
+    let cost = (wait_cost.0 > 0).then(|| format!("{wait_cost} lost for each hour of waiting"));
+    let parts = [
+        value.map(|value| value.to_string()),
+        cost,
+        deadline.map(|it| format!("due {}", local_time(it))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+pub fn setbacks(detail: &JobDetail) -> Option<String> {
+    let kinds = [
+        (detail.preemptions, "given way to other jobs"),
+        (detail.denials, "lost the race for a seat"),
+    ];
+    let told = kinds
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{what} {}", counted(count, "time")));
+    Some(told.collect::<Vec<_>>().join(", and ")).filter(|text| !text.is_empty())
 }
 
 pub fn transfer(Transfer { done_bytes, total_bytes, trouble }: &Transfer) -> String {

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use rota_model::api::Reading;
 use rota_model::{
-    CardView, Estimate, Exit, JobState, JobView, Memory, Name, Policy, ShareView, Status, Tally,
-    Timestamp,
+    CardView, Credits, Estimate, Exit, JobState, JobView, Memory, Name, Policy, ShareView, Status,
+    Tally, Timestamp,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -42,6 +42,8 @@ struct Job<'a> {
     submitted_at: String,
     started_at: Option<String>,
     ended_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jump: Option<serde_json::Value>,
     stale: bool,
     #[serde(flatten)]
     detail: Option<serde_json::Value>,
@@ -78,6 +80,10 @@ impl<'a> Job<'a> {
             submitted_at: time(job.submitted_at),
             started_at: job.started_at.map(time),
             ended_at: job.ended_at.map(time),
+            jump: job
+                .jump
+                .as_ref()
+                .map(|it| json!({ "by": it.by, "reason": it.reason, "at": time(it.at) })),
             stale,
             detail: detail(job),
         }
@@ -106,10 +112,16 @@ fn detail(job: &JobView) -> Option<serde_json::Value> {
     let voided = detail.voided.as_ref().map(|voided| {
         json!({ "promised_start": time(voided.promise), "cause": voided.cause.to_string() })
     });
+    let worth = detail.worth.unwrap_or_default();
     Some(json!({
         "account": detail.account,
         "after": detail.after.to_string(),
         "begin": detail.begin.map(time),
+        "value": worth.value.map(Credits::amount),
+        "wait_cost": worth.wait_cost.amount(),
+        "deadline": worth.deadline.map(time),
+        "preemptions": detail.preemptions,
+        "lost_license_races": detail.denials,
         "void_promise": voided,
         "outlook": outlook,
         "cpu_seconds": detail.usage.cpu_time.as_secs_f64(),
@@ -165,8 +177,6 @@ pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> 
             "memory_bytes_used": node.used.memory_bytes,
         })
     });
-    let licenses =
-        licenses.iter().map(|l| json!({ "name": l.name, "total": l.total, "used": l.used }));
     let status = json!({
         "leader": leader,
         "node": node,
@@ -174,7 +184,7 @@ pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> 
         "may_fail": spare_voters,
         "depends_on": status::indispensable(&reading.value),
         "nodes": nodes.collect::<Vec<_>>(),
-        "licenses": licenses.collect::<Vec<_>>(),
+        "licenses": licenses,
         "tasks": with_zeros(tasks),
         "stale": reading.stale.is_some(),
     });
@@ -183,7 +193,7 @@ pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> 
 
 pub fn policy(reading: &Reading<Policy>, out: &mut dyn Write) -> io::Result<()> {
     let policy = &reading.value;
-    let licenses = policy.licenses.iter().map(|(name, total)| (name, json!({ "total": total })));
+    let licenses = policy.licenses.iter().map(|(name, it)| (name, json!({ "total": it.total })));
     let policy = json!({
         "admins": policy.admins,
         "node_lease_seconds": policy.node_lease.as_secs(),
@@ -209,6 +219,7 @@ pub fn shares(shares: &Reading<Vec<ShareView>>, out: &mut dyn Write) -> io::Resu
             "holds": share.holding,
             "due": share.due,
             "past_average": share.past,
+            "budget": share.budget.map(Credits::amount),
             "stale": shares.stale.is_some(),
         })
     };

@@ -6,8 +6,8 @@ use rota_model::api::Reading;
 use super::table;
 
 pub fn table(shares: &Reading<Vec<ShareView>>, out: &mut dyn Write) -> io::Result<()> {
-    let head =
-        ["USER", "WEIGHT", "RUNNING", "WAITING", "HOLDS", "DUE", "PAST USE"].map(String::from);
+    let head = ["USER", "WEIGHT", "RUNNING", "WAITING", "HOLDS", "DUE", "PAST USE", "BUDGET"]
+        .map(String::from);
     let percent = |fraction: f64| format!("{:.1}%", fraction * 100.0);
     let all_past: f64 = shares.value.iter().map(|share| share.past).sum();
     let rows = shares.value.iter().map(|share| {
@@ -19,7 +19,15 @@ pub fn table(shares: &Reading<Vec<ShareView>>, out: &mut dyn Write) -> io::Resul
             percent(share.holding),
             share.due.map_or("-".into(), percent),
             percent(share.past / all_past.max(f64::MIN_POSITIVE)),
+            share.budget.map_or("-".into(), |left| left.to_string()),
         ]
     });
-    table::write(out, &[head].into_iter().chain(rows).collect::<Vec<_>>())
+    let rows: Vec<_> = [head].into_iter().chain(rows).collect();
+    if shares.value.iter().all(|share| share.budget.is_none()) {
+        return table::write(
+            out,
+            &rows.iter().filter_map(|row| row.first_chunk::<7>().cloned()).collect::<Vec<_>>(),
+        );
+    }
+    table::write(out, &rows)
 }

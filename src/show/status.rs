@@ -155,10 +155,16 @@ pub fn tables(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
         table::write(out, &rows)?;
     }
     if !licenses.is_empty() {
-        let mut rows = vec![["LICENSE", "SEATS USED"].map(String::from)];
-        rows.extend(
-            licenses.iter().map(|l| [l.name.to_string(), format!("{}/{}", l.used, l.total)]),
-        );
+        let mut rows = vec![["LICENSE", "SEATS USED", "NOTE"].map(String::from)];
+        rows.extend(licenses.iter().map(|l| {
+            let total = l.total.map_or("any".into(), |total| total.to_string());
+            let outside = (l.outside > 0).then(|| format!("{} more outside rota", l.outside));
+            [
+                l.name.to_string(),
+                format!("{}/{total}", l.used),
+                l.trouble.clone().or(outside).unwrap_or_default(),
+            ]
+        }));
         writeln!(out)?;
         table::write(out, &rows)?;
     }

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use rota_model::api::Reading;
 use rota_model::units::format_duration;
-use rota_model::{Estimate, JobState, JobView, Reason, listing};
+use rota_model::{Estimate, JobState, JobView, Reason, counted, listing};
 
-use super::jobs::{error, exit, memory_use, transfer};
+use super::jobs::{error, exit, memory_use, setbacks, transfer};
 use super::{local_time, plain, tally};
 
 pub fn sentence(job: &Reading<JobView>, out: &mut dyn Write) -> io::Result<()> {
@@ -49,13 +49,14 @@ pub fn story(job: &JobView) -> String {
             format!("ran out of memory{nodes}: its peak was {peak}; ask for more with --mem")
         }
         JobState::Lost => format!("was lost{nodes}, whose box or keeper went down under it"),
-        JobState::Cancelled | JobState::Expired => format!("was {}", job.state),
+        JobState::Cancelled => "was cancelled".into(),
+        JobState::Expired => "expired in the queue: it could no longer meet its deadline, or its wait had cost all its value".into(),
     };
     if let Some(tasks) = &job.tasks {
         text += &format!(" ({})", tally(tasks));
     }
     let told = match (&job.reason, error(job), job.exit) {
-        (Some(reason), ..) if job.state == JobState::Running => {
+        (Some(reason), ..) if matches!(job.state, JobState::Running | JobState::Suspended) => {
             format!("{text}; {}", wait(job, reason))
         }
         (Some(reason), ..) => format!("{text}: {}", wait(job, reason)),
@@ -75,9 +76,24 @@ fn wait(job: &JobView, reason: &Reason) -> String {
     let detail = job.detail.as_deref();
     let outlook = detail.and_then(|detail| detail.outlook.clone()).unwrap_or_default();
     let mut text = reason.to_string();
+    if let Reason::Lent(_, Some(due)) = reason {
+        text += &format!("; it goes on by {}", local_time(*due));
+    }
     if !outlook.holders.is_empty() {
         let holders = outlook.holders.iter().map(|(user, amount)| format!("{user} {amount}"));
         text += &format!(" (in use: {})", listing(holders));
+    }
+    if outlook.has_no_victim {
+        text += match job.time_limit {
+            Some(_) => "; no running job that would free that may give way to it",
+            None => "; no running job may give way to it, and with no --time it can suspend none",
+        };
+    }
+    if let Some(ahead) = outlook.outbid_by {
+        text += &format!("; by value, {} would go first", counted(ahead, "job"));
+    }
+    if let Some(setbacks) = detail.and_then(setbacks).filter(|_| job.state == JobState::Pending) {
+        text += &format!("; it has {setbacks}");
     }
     if let Some(home) =
         detail.and_then(|detail| detail.tied_to.as_ref()).filter(|_| job.nodes.is_empty())

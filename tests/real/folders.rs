@@ -135,9 +135,9 @@ fn a_path_that_would_escape_or_is_missing_is_refused() {
 #[test]
 fn an_arrays_inputs_cross_to_each_box_once() {
     let lab = Lab::of(2);
-    lab.write("common", "c");
+    lab.write("common", "c".repeat(2 << 20));
     (1..=6).for_each(|index| lab.write(&format!("own{index}"), index.to_string()));
-    let task = "cat common own* > out$ROTA_TASK_ID; stat -c %i common";
+    let task = "(head -c1 common; cat own*) > out$ROTA_TASK_ID; stat -c %i common";
     let job = lab.submit(1, "--on n2 --array 1-6 --send common --send own%a --fetch out%a", task);
     lab.rota(1, &format!("wait {job}")).ok();
     assert!((1..=6).all(|index| lab.read(&format!("out{index}")) == format!("c{index}")));

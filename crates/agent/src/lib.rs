@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rota_ledger::{Grant, Ledger};
-use rota_model::{BootId, GrantId, NodeId, Progress, Service, TaskSet};
+use rota_model::{BootId, Eviction, GrantId, NodeId, Progress, Service, TaskSet};
 
 /// A reading of the box's clock that counts from its boot, sleep included.
 pub type Uptime = Duration;
@@ -30,6 +30,10 @@ pub enum Action {
     Kill(GrantId),
     /// The tasks are stopped as for a cancel, and go back to the queue at no cost.
     Evict(GrantId),
+    /// The tasks are frozen, or with false thawed.
+    Suspend(GrantId, bool),
+    /// As `Evict`, in the way that the policy has.
+    Preempt(GrantId, Eviction),
     /// The job is over on another of its boxes.
     Dismiss(GrantId),
     /// To be repeated until the ledger has answered.
@@ -61,6 +65,9 @@ struct Kept {
     killed: bool,
     evicted: bool,
     dismissed: bool,
+    preempted: bool,
+    /// None for the keeper of an earlier daemon, until it has been told.
+    suspended: Option<bool>,
 }
 
 impl Agent {
@@ -116,6 +123,7 @@ impl Agent {
             let is_first = grant.node == self.node;
             if let Some(kept) = self.kept.get_mut(&id) {
                 kept.follow(id, grant, same_boot, lease_until, &mut actions);
+                kept.give_way(id, grant, is_first, &mut actions);
                 let (action, is_done) = match (is_vacating || is_first, grant.is_broken_up()) {
                     (_, false) if !is_vacating => continue,
                     (true, _) => (Action::Evict(id), &mut kept.evicted),
@@ -128,24 +136,47 @@ impl Agent {
             // A marker is not flushed, so after a reboot its absence proves nothing.
             let unlaunched = if !same_boot {
                 Progress::unknown()
-            } else if is_vacating || !grant.cancelled.is_empty() || grant.is_broken_up() {
+            } else if is_vacating || !grant.cancelled.is_empty() || grant.is_ending() {
                 Progress::untouched()
             } else {
-                if lease_until.is_none_or(|until| now < until) && (!is_first || grant.is_gathered())
+                if lease_until.is_none_or(|until| now < until)
+                    && (!is_first || grant.is_gathered())
+                    && grant.suspension.is_none()
                 {
                     actions.push(Action::Launch { grant: id, lease_until });
-                    self.kept.insert(id, Kept { lease_until, ..Kept::default() });
+                    self.kept.insert(
+                        id,
+                        Kept { lease_until, suspended: Some(false), ..Kept::default() },
+                    );
                 }
                 continue;
             };
             actions.push(Action::Report(id, unlaunched.clone()));
             self.kept.insert(id, Kept { progress: unlaunched, ..Kept::default() });
         }
+        // Whoever gives way does so before another starts.
+        actions.sort_by_key(|action| !matches!(action, Action::Suspend(_, true)));
         actions
     }
 }
 
 impl Kept {
+    fn give_way(&mut self, id: GrantId, grant: &Grant, is_first: bool, actions: &mut Vec<Action>) {
+        if self.progress.ended {
+            return;
+        }
+        // The command passes the signal on to its other boxes.
+        if let Some(dismissal) = grant.dismissal.as_ref().filter(|_| is_first)
+            && !std::mem::replace(&mut self.preempted, true)
+        {
+            actions.push(Action::Preempt(id, dismissal.eviction));
+        }
+        let is_suspended = grant.is_suspended();
+        if self.suspended.replace(is_suspended) != Some(is_suspended) {
+            actions.push(Action::Suspend(id, is_suspended));
+        }
+    }
+
     fn follow(
         &mut self,
         id: GrantId,

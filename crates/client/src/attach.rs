@@ -132,11 +132,15 @@ impl Client {
         on_event: &mut dyn FnMut(Event<'_>) -> io::Result<()>,
     ) -> Result<End, ClientError> {
         let client = getrandom::u64().expect("Linux always has random bytes to give");
-        let is_main_door = door == Door::Main;
+        let is_main_door = matches!(door, Door::Main { .. });
         let mut arrivals = Arrivals { session, is_main_door, on_event, exit: None, job: None };
         let end = self.converse(LONG_PATIENCE, |connection| {
             let has_begun = session.when(|_| true).welcome.is_some();
-            let door = if has_begun && !is_main_door { Door::Again } else { door.clone() };
+            let door = match (has_begun, is_main_door) {
+                (false, _) => door.clone(),
+                (true, true) => Door::Main { is_return: true },
+                (true, false) => Door::Again,
+            };
             connection.send(&Request::Attach(spot.clone(), Knock { client, door }.into()));
             let socket = connection.socket().try_clone().map_err(ClientError::Output)?;
             let (sender, number) = (session.clone(), session.when(|_| true).connections);

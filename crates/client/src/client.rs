@@ -11,8 +11,8 @@ use rota_model::api::{
 };
 use rota_model::session::Spot;
 use rota_model::{
-    Changes, JobId, JobView, Name, Policy, RequestId, Reservation, Service, ShareView, Status,
-    Target,
+    Changes, JobId, JobView, Name, Policy, RequestId, Reservation, SeatsView, Service, ShareView,
+    Status, Target,
 };
 
 use crate::ClientError;
@@ -116,6 +116,29 @@ impl Client {
     pub fn listeners(&mut self, spot: Spot) -> Result<Vec<SocketAddr>> {
         match self.ask(&Request::Listeners(spot))? {
             Reply::Listeners(addresses) => Ok(addresses),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    pub fn signal(&mut self, target: Target, signal: u8) -> Result<()> {
+        let mut is_sent = false;
+        // A second try could be a second signal.
+        self.converse(PATIENCE, |connection| {
+            if std::mem::replace(&mut is_sent, true) {
+                return Err(ClientError::Unknown.into());
+            }
+            connection.send(&Request::Signal(target, signal));
+            next(connection).map(drop)
+        })
+    }
+
+    pub fn jump(&mut self, job: JobId, reason: String) -> Result<()> {
+        self.write(Write::Jump(job, reason)).map(drop)
+    }
+
+    pub fn licenses(&mut self) -> Result<Reading<Vec<SeatsView>>> {
+        match self.ask(&Request::Licenses)? {
+            Reply::Licenses(licenses) => Ok(licenses),
             _ => Err(ClientError::Confused),
         }
     }

@@ -13,10 +13,8 @@ use crate::ClientError;
 /// The last step before a submit, once the job's folder and files are settled.
 pub fn settle_folder(spec: &mut JobSpec) -> Result<(), ClientError> {
     let workdir = Path::new(&spec.workdir);
-    let Some(luggage) = &mut spec.luggage else {
-        spec.folder = rota_files::look_at(workdir).ok().map(Box::new);
-        return Ok(());
-    };
+    spec.folder = rota_files::look_at(workdir).ok().map(Box::new);
+    let Some(luggage) = &mut spec.luggage else { return Ok(()) };
     let logs = match &mut spec.io {
         Io::Files { output, error } => error.iter_mut().chain([output]).collect(),
         Io::Attached => Vec::new(),
@@ -30,6 +28,7 @@ pub fn settle_folder(spec: &mut JobSpec) -> Result<(), ClientError> {
     for input in luggage.inputs.iter().filter(is_due) {
         rota_files::check_source(workdir, input.as_path())?;
     }
+    luggage.folders = rota_files::survey(workdir, luggage.returning(&spec.io));
     luggage.packed_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     // Files are stamped by a clock that lags by up to a tick, and a change just after the submit
     // must count as one.

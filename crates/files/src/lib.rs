@@ -8,8 +8,8 @@ mod tests;
 mod walk;
 mod wire;
 
-pub use look::{boot_id, look_at};
+pub use look::{boot_id, look_at, viewpoint};
 pub use receive::{Landing, receive};
 pub use send::{Missing, send};
-pub use walk::{check_source, link_tree};
+pub use walk::{check_source, link_tree, survey};
 pub use wire::{Answer, Offer, Trouble};

@@ -16,13 +16,18 @@ const SHARED_FILE_SYSTEMS: &str = "9p afs beegfs ceph cifs fuse.ceph-fuse fuse.g
 /// What the kernel's NFS server is exporting, a folder at the start of each line.
 const EXPORTS: &str = "/var/lib/nfs/etab";
 
+/// This process's boot, and its mount namespace.
+pub fn viewpoint() -> io::Result<(BootId, u64)> {
+    Ok((boot_id()?, fs::metadata("/proc/self/ns/mnt")?.ino()))
+}
+
 pub fn boot_id() -> io::Result<BootId> {
     let text = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
     u128::from_str_radix(&text.trim().replace('-', ""), 16).map(BootId).map_err(io::Error::other)
 }
 
 pub fn look_at(path: &Path) -> io::Result<Folder> {
-    let facts = fs::metadata(path)?;
+    let (facts, seen_from) = (fs::metadata(path)?, viewpoint()?);
     let volume = match remote_address(path, facts.dev()) {
         Some(address) => {
             // Opening it makes NFS ask the server.
@@ -30,12 +35,13 @@ pub fn look_at(path: &Path) -> io::Result<Folder> {
             Volume::Remote { address }
         }
         None => {
-            Volume::Local { boot: boot_id()?, device: facts.dev(), is_exported: is_exported(path) }
+            Volume::Local { boot: seen_from.0, device: facts.dev(), is_exported: is_exported(path) }
         }
     };
     let born_at = facts.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     Ok(Folder {
         volume,
+        seen_from,
         inode: facts.ino(),
         changed_at: fs::metadata(path)?.ctime(),
         born_at: born_at.map(|time| time.as_nanos() as u64).filter(|time| *time > 0),

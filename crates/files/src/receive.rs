@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::fs::{File, Permissions};
 use std::io::{self, BufReader, Seek, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -13,8 +12,8 @@ use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, MetadataExt, OpenOptions, Open
 use rota_format::{frame, read_frame};
 use serde::{Deserialize, Serialize};
 
-use crate::walk::{self, open, since_epoch};
-use crate::wire::{Answer, Checksum, Entry, Kind, Offer, Trouble};
+use crate::walk::{self, COPIED_BYTES, fingerprint, open, since_epoch};
+use crate::wire::{Answer, Checksum, Entry, Kind, Offer, Trouble, short_hash};
 
 /// A gigabyte flushed at once would hold up the Raft log on the same disk.
 const FLUSH_BYTES: u64 = 8 << 20;
@@ -26,7 +25,10 @@ pub struct Landing {
     pub tag: u64,
     /// For outputs: a file that has changed since then stays, and all must be on disk at the end.
     pub spares_since: Option<Duration>,
-    pub is_read_only: bool,
+    /// As `survey` gave them then. A file in any other folder stays too.
+    pub folders: Option<Vec<u64>>,
+    /// The files are for several tasks.
+    pub is_shared: bool,
 }
 
 struct Receiver<'a> {
@@ -37,6 +39,7 @@ struct Receiver<'a> {
     done_bytes: u64,
     total_bytes: u64,
     notes: Vec<String>,
+    kept: &'a mut Vec<PathBuf>,
 }
 
 /// A file of the current batch.
@@ -53,18 +56,19 @@ struct Arrival {
     twin: Option<PathBuf>,
 }
 
-/// As `send`, at the other end.
+/// As `send`, at the other end. `kept` gets the hidden files that a broken transfer leaves.
 pub fn receive(
     top: &Path,
     landing: &Landing,
     mut wire: &UnixStream,
     progress: &mut dyn FnMut(u64, u64),
+    kept: &mut Vec<PathBuf>,
 ) -> Result<Vec<String>, Trouble> {
     let opened =
         std::fs::create_dir_all(top).and_then(|()| open(top)).map_err(Trouble::writing(top));
     let received = opened.and_then(|top| {
         let (wire, notes) = (BufReader::new(wire), Vec::new());
-        Receiver { top, landing, wire, progress, done_bytes: 0, total_bytes: 0, notes }.all()
+        Receiver { top, landing, wire, progress, done_bytes: 0, total_bytes: 0, notes, kept }.all()
     });
     let last = received.clone().map_or_else(Answer::Failed, Answer::Done);
     if wire.write_all(&frame(&last)).is_ok() && received.is_err() {
@@ -79,10 +83,37 @@ impl Receiver<'_> {
         loop {
             match self.hear()? {
                 Offer::TotalBytes(bytes) => self.total_bytes = bytes,
-                Offer::Batch(entries) => self.batch(&entries)?,
+                Offer::Batch(mut entries) => {
+                    entries.iter_mut().for_each(|entry| self.go_round_obstacles(entry));
+                    self.batch(&entries)?;
+                }
                 Offer::End => return Ok(self.notes),
                 _ => return Err(Trouble::confusion()),
             }
+        }
+    }
+
+    /// Where an output needs a folder and finds a file or a link that leads out, it goes beside that.
+    fn go_round_obstacles(&mut self, entry: &mut Entry) {
+        let path = PathBuf::from(&entry.path);
+        let folders = path.ancestors().skip((!matches!(entry.kind, Kind::Folder)).into());
+        let is_obstacle =
+            |it: &&Path| self.top.symlink_metadata(it).is_ok() && !self.top.is_dir(it);
+        if let Some(obstacle) =
+            folders.filter(|_| self.landing.spares_since.is_some()).filter(is_obstacle).last()
+        {
+            let beside = self.beside(obstacle);
+            entry.path = beside
+                .components()
+                .chain(path.components().skip(obstacle.components().count()))
+                .collect::<PathBuf>()
+                .into();
+            let note = format!(
+                "{} is no folder inside the job's, so the job's is {}",
+                obstacle.display(),
+                beside.display()
+            );
+            self.notes.extend((!self.notes.contains(&note)).then_some(note));
         }
     }
 
@@ -99,6 +130,9 @@ impl Receiver<'_> {
             arrivals.iter().filter(|it| !is_resumable || it.has_bytes == 0 || it.twin.is_some())
         {
             let _ = self.top.remove_file(self.part_of(&arrival.path));
+        }
+        if is_resumable {
+            self.kept.extend(arrivals.iter().map(|it| self.part_of(&it.path)).collect::<Vec<_>>());
         }
         done?;
         let folders = entries.iter().flat_map(|entry| Path::new(&entry.path).ancestors().skip(1));
@@ -147,7 +181,9 @@ impl Receiver<'_> {
         let is_twin = |name: &PathBuf| {
             let facts = self.top.symlink_metadata(name);
             facts.is_ok_and(|it| {
-                it.is_file() && (it.len(), walk::modified(&it)) == (bytes, modified)
+                it.is_file()
+                    && (self.landing.is_shared || it.mode() & 0o777 == entry.mode)
+                    && (it.len(), walk::modified(&it)) == (bytes, modified)
             })
         };
         let twin = [path.clone(), self.beside(&path)].into_iter().find(is_twin);
@@ -223,7 +259,7 @@ impl Receiver<'_> {
 
     fn finish(
         &mut self,
-        Arrival { path, mode, modified, part, twin, .. }: &Arrival,
+        Arrival { path, mode, bytes, modified, part, twin, .. }: &Arrival,
     ) -> io::Result<()> {
         if let Some(twin) = twin {
             self.note_if_beside(path, twin);
@@ -236,7 +272,7 @@ impl Receiver<'_> {
         self.christen(path)?;
         // Last, or a part that is left behind could not be written again. Some disks have no modes.
         let _ = part.set_permissions(Permissions::from_mode(
-            mode & if self.landing.is_read_only { 0o555 } else { 0o777 },
+            mode & if self.landing.is_shared && *bytes > COPIED_BYTES { 0o555 } else { 0o777 },
         ));
         Ok(())
     }
@@ -245,7 +281,15 @@ impl Receiver<'_> {
     fn christen(&mut self, path: &Path) -> io::Result<()> {
         let is_spared = self.top.symlink_metadata(path).is_ok_and(|facts| {
             let changed_at = since_epoch(facts.ctime(), facts.ctime_nsec());
-            self.landing.spares_since.is_some_and(|time| changed_at > time || facts.is_dir())
+            let folder = || fingerprint(&self.top, path.parent()?);
+            let has_moved = self
+                .landing
+                .folders
+                .as_ref()
+                .is_some_and(|known| folder().is_none_or(|it| !known.contains(&it)));
+            self.landing
+                .spares_since
+                .is_some_and(|time| changed_at > time || facts.is_dir() || has_moved)
         });
         let name = if is_spared { self.beside(path) } else { path.into() };
         self.note_if_beside(path, &name);
@@ -265,9 +309,7 @@ impl Receiver<'_> {
     }
 
     fn part_of(&self, path: &Path) -> PathBuf {
-        let mut sum = Checksum::new();
-        sum.add(path.file_name().unwrap_or_default().as_bytes());
-        let hash = sum.digest().0.into_iter().fold(0, |hash, byte| hash << 8 | u64::from(byte));
+        let hash = short_hash(path.file_name().unwrap_or_default());
         path.with_file_name(format!(".rota-{}-{hash:016x}.part", self.landing.tag))
     }
 

@@ -1,13 +1,14 @@
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use cap_std::fs::{Dir, File};
 use rota_format::{frame, read_frame};
 use rota_model::Digest;
 use rustix::net::{RecvFlags, recv};
 
-use crate::walk::{open, walk};
+use crate::walk::{self, open, walk};
 use crate::wire::{Answer, Checksum, Entry, Kind, Offer, PIECE_BYTES, Trouble};
 
 /// Each is open at both ends until its batch is done.
@@ -90,7 +91,7 @@ impl Sender<'_> {
     /// A file that grows meanwhile is sent as far as it was offered.
     fn file(
         &mut self,
-        Source { mut file, path, bytes }: Source,
+        Source { mut file, path, bytes, modified }: Source,
         (has, digest): (u64, Digest),
     ) -> Result<(), Trouble> {
         let failed = Trouble::reading(&path);
@@ -117,6 +118,9 @@ impl Sender<'_> {
             if recv(self.wire, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT).is_ok() {
                 return self.hear().and(Err(Trouble::confusion()));
             }
+        }
+        if file.metadata().is_ok_and(|now| now.len() <= bytes && walk::modified(&now) != modified) {
+            return Err(Trouble::cut(format_args!("{} changed as it was read", path.display())));
         }
         self.say(&Offer::Sum(sum.digest()))
     }
@@ -152,12 +156,13 @@ struct Source {
     file: File,
     path: PathBuf,
     bytes: u64,
+    modified: Duration,
 }
 
 fn source(top: &Dir, entry: &Entry) -> Result<Option<Source>, Trouble> {
-    let (Kind::File { bytes, .. }, path) = (&entry.kind, PathBuf::from(&entry.path)) else {
+    let (Kind::File { bytes, modified }, path) = (&entry.kind, PathBuf::from(&entry.path)) else {
         return Ok(None);
     };
     let file = top.open(&path).map_err(Trouble::reading(&path))?;
-    Ok(Some(Source { file, path, bytes: *bytes }))
+    Ok(Some(Source { file, path, bytes: *bytes, modified: *modified }))
 }

@@ -52,7 +52,8 @@ impl Trip {
                 }
                 [&near, &far].map(|end| end.shutdown(Shutdown::Both).map_or(0, |()| whole))[0]
             });
-            let received = receive(self.to.path(), &self.landing, &receiver, &mut |_, _| {});
+            let received =
+                receive(self.to.path(), &self.landing, &receiver, &mut |_, _| {}, &mut Vec::new());
             let crossed = crossed.join().unwrap();
             drop(receiver);
             (received, crossed)
@@ -126,7 +127,7 @@ fn a_file_of_the_same_size_and_time_is_not_taken_for_the_same() {
 #[test]
 fn a_changed_file_is_spared_and_no_link_leads_out() {
     let mut trip = Trip::new();
-    trip.landing = Landing { tag: 7, spares_since: Some(Duration::ZERO), is_read_only: false };
+    trip.landing = Landing { tag: 7, spares_since: Some(Duration::ZERO), ..Landing::default() };
     let (from, to, outside) = (trip.from.path(), trip.to.path(), tempdir().unwrap());
     fs::write(from.join("f"), "the job's").unwrap();
     fs::write(to.join("f"), "mine").unwrap();
@@ -141,8 +142,31 @@ fn a_changed_file_is_spared_and_no_link_leads_out() {
     fs::write(from.join("d/f"), "").unwrap();
     symlink(outside.path(), to.join("d")).unwrap();
     symlink(outside.path(), from.join("out")).unwrap();
-    assert!(matches!(trip.carry(&["d/f"], Fault::None).0, Err(Trouble::Destination(_))));
+    assert!(
+        trip.carry(&["d/f"], Fault::None).0.unwrap()[0].ends_with("d.rota-7")
+            && to.join("d.rota-7/f").exists()
+    );
     let refusal = Trouble::Source("out: a link leads out of the job's folder".into());
     assert_eq!(trip.carry(&["out"], Fault::None).0, Err(refusal));
     assert_eq!(outside.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_file_in_a_folder_that_was_moved_there_is_spared() {
+    let mut trip = Trip::new();
+    for (top, name) in [(&trip.from, "out"), (&trip.to, "out"), (&trip.to, "best")] {
+        fs::create_dir_all(top.path().join(name).join("a")).unwrap();
+        fs::write(top.path().join(name).join("a/model"), top.path().join(name).to_str().unwrap())
+            .unwrap();
+    }
+    let folders = crate::survey(
+        trip.to.path(),
+        [&rota_model::OutputPattern::new("o%x".into()).unwrap()].into_iter(),
+    );
+    trip.landing = Landing { tag: 7, spares_since: Some(Duration::MAX), folders, is_shared: false };
+    assert_eq!(trip.carry(&["out"], Fault::None).0, Ok(Vec::new()));
+    fs::remove_dir_all(trip.to.path().join("out")).unwrap();
+    fs::rename(trip.to.path().join("best"), trip.to.path().join("out")).unwrap();
+    assert_eq!(trip.carry(&["out"], Fault::None).0.unwrap().len(), 1);
+    assert!(fs::read_to_string(trip.to.path().join("out/a/model")).unwrap().ends_with("best"));
 }

@@ -1,13 +1,22 @@
 //! What lies at and below a path, without ever leaving its top folder.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, Metadata, MetadataExt};
+use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions};
 
-use crate::wire::{Entry, Kind, Trouble};
+use rota_model::{OutputPattern, limits};
+
+use crate::wire::{Entry, Kind, Trouble, short_hash};
+
+/// A larger input is shared by the tasks on a box, and so is read-only.
+pub(crate) const COPIED_BYTES: u64 = 1 << 20;
+const MOST_LOOKS: usize = 20_000;
 
 pub(crate) fn open(top: &Path) -> io::Result<Dir> {
     Dir::open_ambient_dir(top, ambient_authority())
@@ -63,7 +72,51 @@ pub fn check_source(top: &Path, name: &Path) -> Result<(), Trouble> {
     open(top).and_then(|top| top.metadata(name)).map(drop).map_err(Trouble::reading(name))
 }
 
-/// Gives `to` all that `from` has, as hard links. What it has already stays.
+/// Tells a folder from one that was moved to its place, whose files show no change.
+pub(crate) fn fingerprint(top: &Dir, folder: &Path) -> Option<u64> {
+    let folder: PathBuf = Path::new(".").join(folder).components().collect();
+    Some(
+        short_hash(folder.as_os_str()) ^ top.metadata(&folder).ok().filter(Metadata::is_dir)?.ino(),
+    )
+}
+
+/// Of the folders that these outputs could go to. None if there is too much to look at.
+pub fn survey<'a>(
+    top: &Path,
+    outputs: impl Iterator<Item = &'a OutputPattern>,
+) -> Option<Vec<u64>> {
+    let (top, mut folders, mut looks) = (open(top).ok()?, BTreeSet::new(), 0..MOST_LOOKS);
+    for output in outputs {
+        let fixed = output.bytes().split(|byte| *byte == b'%').next().unwrap_or_default();
+        let (parent, stem) =
+            fixed.split_at(fixed.iter().rposition(|byte| *byte == b'/').map_or(0, |at| at + 1));
+        let parent = Path::new(".").join(OsStr::from_bytes(parent));
+        folders.extend(parent.ancestors().filter_map(|folder| fingerprint(&top, folder)));
+        let names: Vec<_> = match fixed == output.bytes() {
+            true => vec![output.as_path().into()],
+            false => {
+                let entries = top.read_dir(&parent).into_iter().flatten().flatten();
+                let alike = entries.filter(|it| {
+                    it.file_name().as_bytes().starts_with(stem)
+                        && it.file_type().is_ok_and(|it| !it.is_file())
+                });
+                alike.map(|it| parent.join(it.file_name())).collect()
+            }
+        };
+        for entry in names.iter().flat_map(|name| walk(&top, name)).flatten() {
+            looks.next()?;
+            folders.extend(
+                matches!(entry.kind, Kind::Folder)
+                    .then(|| fingerprint(&top, entry.path.as_ref()))
+                    .flatten(),
+            );
+        }
+    }
+    (folders.len() <= limits::SURVEYED_FOLDERS).then(|| folders.into_iter().collect())
+}
+
+/// Gives `to` all that `from` has: its own copy of a small file, and a hard link to a large one.
+/// What it has already stays.
 pub fn link_tree(from: &Path, to: &Path) -> Result<(), Trouble> {
     let source = open(from).map_err(Trouble::reading(from))?;
     let destination = open(to).map_err(Trouble::writing(to))?;
@@ -71,6 +124,9 @@ pub fn link_tree(from: &Path, to: &Path) -> Result<(), Trouble> {
         let Entry { path, kind, .. } = entry?;
         let made = match kind {
             Kind::Folder => destination.create_dir_all(&path),
+            Kind::File { bytes, .. } if bytes <= COPIED_BYTES => {
+                copy(&source, &destination, path.as_ref())
+            }
             _ => source.hard_link(&path, &destination, &path),
         };
         match made {
@@ -79,4 +135,13 @@ pub fn link_tree(from: &Path, to: &Path) -> Result<(), Trouble> {
         }
     }
     Ok(())
+}
+
+fn copy(source: &Dir, destination: &Dir, path: &Path) -> io::Result<()> {
+    let mut original = source.open(path)?.into_std();
+    let mut copy =
+        destination.open_with(path, OpenOptions::new().write(true).create_new(true))?.into_std();
+    io::copy(&mut original, &mut copy)?;
+    let facts = original.metadata()?;
+    copy.set_modified(facts.modified()?).and_then(|()| copy.set_permissions(facts.permissions()))
 }

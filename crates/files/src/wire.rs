@@ -4,7 +4,7 @@
 //! try or as a whole file, with the checksum of that much. The sender then sends the rest of each,
 //! or all of it if its own beginning differs.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::io::{self, Read};
 use std::path::Path;
@@ -92,6 +92,12 @@ fn describe(path: &Path, cause: &io::Error) -> String {
         }
         _ => format!("{}: {cause}", path.display()),
     }
+}
+
+pub(crate) fn short_hash(name: &OsStr) -> u64 {
+    let mut sum = Checksum::new();
+    sum.add(name.as_encoded_bytes());
+    sum.digest().0.into_iter().fold(0, |hash, byte| hash << 8 | u64::from(byte))
 }
 
 #[derive(Clone)]

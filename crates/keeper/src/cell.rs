@@ -13,7 +13,7 @@ use rota_format::file::{AtPath, FileError};
 use rota_model::Memory;
 use serde::{Deserialize, Serialize};
 
-use crate::{Account, Assignment, Cgroup, Work, docker};
+use crate::{Account, Assignment, Cgroup, Work, docker, rendezvous};
 
 const SHARED_MEMORY: &str = "/dev/shm";
 const RUNTIME_FOLDERS: &str = "/run/user";
@@ -63,7 +63,9 @@ impl Cell {
     /// Leaves the temporary folder as a first task would find it.
     pub fn tidy(&self) {
         let left = self.temporary.read_dir().into_iter().flatten().flatten();
-        for entry in left.filter(|entry| !docker::is_own_file(&entry.file_name())) {
+        for entry in left.filter(|it| {
+            !docker::is_own_file(&it.file_name()) && it.file_name() != rendezvous::FOLDER
+        }) {
             std::fs::remove_file(entry.path()).unwrap_or_else(|_| Work::remove_tree(&entry.path()));
         }
     }

@@ -43,6 +43,7 @@ impl Control {
                             drop(link.tx.send(&listeners::of(family.members())).await)
                         }
                         Ok(Call::Usage) => drop(link.tx.send(&usage).await),
+                        Ok(Call::Resident) => drop(link.tx.send(&family.usage().peak_bytes).await),
                         Err(_) => {}
                     }
                 });
@@ -61,8 +62,9 @@ async fn serve(
         tokio::select! {
             Ok(()) = news.changed() => {
                 let latest = news.borrow_and_update().clone();
+                // One who has hung up may have left a directive.
                 if let Some(latest) = latest {
-                    daemon.tx.send(&latest).await?;
+                    let _ = daemon.tx.send(&latest).await;
                 }
             }
             directive = daemon.rx.recv() => drop(obey.send(directive?).await),

@@ -82,7 +82,11 @@ impl Family {
     }
 
     /// As of now.
-    pub fn usage_of_descendants() -> Usage {
+    pub fn usage(&self) -> Usage {
+        self.cgroup.as_ref().map_or_else(Self::usage_of_descendants, Cgroup::usage)
+    }
+
+    fn usage_of_descendants() -> Usage {
         let stats: Vec<_> =
             own_descendants().filter_map(|pid| Process::new(pid).ok()?.stat().ok()).collect();
         let ticks = stats
@@ -95,10 +99,10 @@ impl Family {
     }
 }
 
-/// A stopped process acts on SIGTERM only once it runs.
-pub(crate) fn terminate_descendants() {
+/// A stopped process acts on a signal only once it runs.
+pub(crate) fn signal_descendants(signal: Signal) {
     for pid in own_descendants() {
-        send(pid, Signal::SIGTERM);
+        send(pid, signal);
         send(pid, Signal::SIGCONT);
     }
 }

@@ -67,6 +67,8 @@ pub(crate) enum Note {
     Used(Usage),
     /// The running task's client has sent it SIGINT.
     Interrupted,
+    /// The running task has lost the race for a seat.
+    Denied,
 }
 
 /// What the notes add up to.
@@ -92,6 +94,7 @@ pub(crate) struct Task {
     pub is_spawned: bool,
     is_starved: bool,
     is_interrupted: bool,
+    is_denied: bool,
 }
 
 impl Task {
@@ -103,6 +106,7 @@ impl Task {
     fn add_to(&self, progress: &mut Progress) {
         let Some((exit, at)) = self.exited else { return };
         let result = match self.stopping {
+            None if self.is_denied => return progress.was_denied = true,
             None | Some((JobState::Completed, _)) if self.is_starved => {
                 TaskResult { state: JobState::OutOfMemory, exit: Some(exit) }
             }
@@ -157,6 +161,7 @@ impl Record {
                     is_spawned: false,
                     is_starved: false,
                     is_interrupted: false,
+                    is_denied: false,
                 };
                 self.latest.replace(next).inspect(|last| last.add_to(&mut self.earlier));
                 self.earlier.started.insert(task);
@@ -168,6 +173,7 @@ impl Record {
             (Note::Exited { exit, at }, Some(running)) => running.exited = Some((exit, at)),
             (Note::Spawned, Some(running)) => running.is_spawned = true,
             (Note::Starved, Some(running)) => running.is_starved = true,
+            (Note::Denied, Some(running)) => running.is_denied = true,
             (Note::Interrupted, Some(running)) => running.is_interrupted = true,
             (Note::Stalled(error), Some(_)) => {
                 self.earlier.is_refusal_passing = true;
@@ -183,6 +189,7 @@ impl Record {
                 | Note::Spawned
                 | Note::Starved
                 | Note::Interrupted
+                | Note::Denied
                 | Note::Refused(_)
                 | Note::Stalled(_),
                 _,

@@ -15,7 +15,7 @@ use procfs::process::Process;
 use rota_format::file::AtPath;
 use rota_format::frame;
 use rota_model::units::format_duration;
-use rota_model::{Exit, Io, JobState, Progress, TaskSet, Usage};
+use rota_model::{Eviction, Exit, Io, JobState, Progress, TaskSet, Usage};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::task::JoinSet;
@@ -67,6 +67,8 @@ struct Keeper<'a> {
     cancelled: TaskSet,
     evicted: bool,
     is_dismissed: bool,
+    is_suspended: bool,
+    eviction: Option<Eviction>,
 }
 
 /// Writes the grant's files, and makes its cell.
@@ -144,6 +146,8 @@ pub(crate) fn keep(
             cancelled: TaskSet::default(),
             evicted: false,
             is_dismissed: false,
+            is_suspended: false,
+            eviction: None,
         };
         let mut shutdown = unix::signal(SignalKind::terminate())?;
         keeper.watch(Some(lobby.serve(main, knocks)), &mut sessions, &mut shutdown).await?;
@@ -220,6 +224,12 @@ impl Keeper<'_> {
             Directive::Pause(until) => self.paused_until = until,
             Directive::Kill => self.kill(),
             Directive::Release => {}
+            Directive::Suspend(is_suspended) => self.is_suspended = is_suspended,
+            Directive::Signal(signal) => self.tug(&Tug::Signal(signal)),
+            Directive::Preempt(eviction) => {
+                self.eviction = Some(eviction);
+                self.evict()?;
+            }
             Directive::Dismiss => self.is_dismissed = true,
             Directive::Evict => self.evict()?,
         }
@@ -297,7 +307,9 @@ impl Keeper<'_> {
         let cancelled =
             latest.map(|task| task.number).filter(|task| self.cancelled.contains(*task));
         let is_lapsed = self.lease_until.is_some_and(|until| now >= until);
-        let is_ending = self.evicted || self.is_dismissed || cancelled.is_some();
+        let is_stopping = latest.is_some_and(|task| task.stopping.is_some());
+        let is_ending =
+            self.evicted || self.is_dismissed || cancelled.is_some() || (is_stopping && !is_lapsed);
         if is_lapsed && is_ending {
             // They may be running elsewhere by now, so they get no time to tidy up.
             if let Some(task) = cancelled {
@@ -308,7 +320,7 @@ impl Keeper<'_> {
                 })?;
             }
             self.kill();
-        } else if is_lapsed || (now < self.paused_until && !is_ending) {
+        } else if is_lapsed || ((now < self.paused_until || self.is_suspended) && !is_ending) {
             if self.frozen_since.is_none() {
                 self.frozen_since = Some(now);
                 self.family.freeze();
@@ -344,6 +356,8 @@ impl Keeper<'_> {
     /// Returns the task's next deadline.
     fn enforce(&mut self, task: Task, now: Duration) -> io::Result<Option<Duration>> {
         let Assignment { kill_grace, spent, is_first, .. } = *self.assignment;
+        let eviction = self.eviction.filter(|_| !self.cancelled.contains(task.number));
+        let kill_grace = eviction.map_or(kill_grace, |eviction| eviction.grace);
         let kill_grace =
             if self.is_dismissed { kill_grace.min(LEFTOVER_GRACE) } else { kill_grace };
         if let Some((_, since)) = task.stopping {
@@ -381,7 +395,9 @@ impl Keeper<'_> {
             _ => return Ok(limit),
         };
         self.journal.insist(Note::Stopping { task: task.number, state, at: now })?;
-        self.tug(&Tug::Stop(task.number));
+        let signal =
+            eviction.and_then(|eviction| eviction.checkpoint).unwrap_or(Signal::SIGTERM as u8);
+        self.tug(&Tug::Stop(task.number, signal));
         Ok(Some(now + kill_grace))
     }
 

@@ -5,7 +5,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -16,12 +16,13 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, Pid, access, ttyname};
 use rota_model::session::Step;
-use rota_model::{Environment, Io, OutputPattern, TaskNames, interpreter};
+use rota_model::{Environment, Exit, Io, OutputPattern, TaskNames, interpreter};
 
 use crate::ends::Stdio;
 use crate::environment::{FileSize, Variables, adopt_ulimits, c_string, task_variables};
 use crate::{Assignment, work};
 
+const LAST_WORDS_BYTES: u64 = 64 << 10;
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
 pub(crate) struct Launcher<'a> {
@@ -34,6 +35,8 @@ pub(crate) struct Launcher<'a> {
     environment: Vec<CString>,
     shared: usize,
     file_size: FileSize,
+    /// The current task's output, and its errors if they are apart, where anything reads them back.
+    logs: Vec<Log>,
     /// Where the search along `PATH` ended.
     program: Option<PathBuf>,
 }
@@ -90,6 +93,7 @@ impl<'a> Launcher<'a> {
             shared,
             file_size,
             program: None,
+            logs: Vec::new(),
         })
     }
 
@@ -117,6 +121,9 @@ impl<'a> Launcher<'a> {
         };
         let output = self.open(output, task)?;
         let error = error.as_ref().map(|error| self.open(error, task)).transpose()?;
+        if !self.assignment.check.is_empty() || !self.assignment.races.is_empty() {
+            self.logs = [&output].into_iter().chain(&error).flat_map(Log::from_here).collect();
+        }
         let mut error = error.as_ref().unwrap_or(&output);
         let streams = Streams::Files(vec![(output.as_raw_fd(), 1), (error.as_raw_fd(), 2)]);
         self.spawn_task(&streams).map(Some).inspect_err(|failure| {
@@ -142,6 +149,36 @@ impl<'a> Launcher<'a> {
             .is(&found)
             .then_some(())
             .ok_or_else(|| LaunchError::of_box("use", workdir)(io::Error::other(text)))
+    }
+
+    /// Whether the task that has just failed says so.
+    pub fn has_lost_a_race(&self, exit: Exit) -> bool {
+        self.assignment.races.iter().any(|race| {
+            let says_so = |log: &Log| {
+                log.last_words().is_ok_and(|text| race.output.iter().any(|it| text.contains(it)))
+            };
+            race.exit_codes.contains(&exit.status()) || self.logs.iter().any(says_so)
+        })
+    }
+
+    /// With the task's surroundings, and its command as further arguments.
+    pub fn start_check(&self) -> Result<Pid, LaunchError> {
+        let words = self.assignment.check.iter().map(|word| c_string(word.as_bytes()));
+        let arguments: Vec<_> = words.chain(self.arguments.iter().cloned()).collect();
+        let (first, last) = (self.logs.first(), self.logs.last());
+        let logs = Streams::Files(
+            [first, last].into_iter().flatten().map(|log| log.file.as_raw_fd()).zip(1..).collect(),
+        );
+        let pipes = self
+            .stdio
+            .iter()
+            .flat_map(|stdio| stdio.iter().map(AsRawFd::as_raw_fd).zip(0..).skip(1));
+        let streams = if self.stdio.is_some() { Streams::Files(pipes.collect()) } else { logs };
+        self.spawn(
+            (&find_program(&arguments, &self.environment)?, &arguments),
+            &self.environment,
+            &streams,
+        )
     }
 
     pub fn start_step(&self, step: &Step, stdio: &Stdio) -> Result<Pid, LaunchError> {
@@ -202,6 +239,29 @@ impl<'a> Launcher<'a> {
             spawned = spawn(Path::new("/bin/sh"), &arguments);
         }
         spawned.map_err(|errno| LaunchError::of("run", program)(explain(program, errno)))
+    }
+}
+
+/// A task's output file, and how much of it was there before.
+struct Log {
+    file: File,
+    start: u64,
+}
+
+impl Log {
+    fn from_here(file: &File) -> io::Result<Self> {
+        Ok(Self { file: file.try_clone()?, start: file.metadata()?.len() })
+    }
+
+    /// In lower case.
+    fn last_words(&self) -> io::Result<String> {
+        let end = self.file.metadata()?.len();
+        let from = self.start.max(end.saturating_sub(LAST_WORDS_BYTES));
+        let mut bytes = vec![0; end.saturating_sub(from) as usize];
+        // It is open only for writing.
+        File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?
+            .read_exact_at(&mut bytes, from)?;
+        Ok(String::from_utf8_lossy(&bytes).to_lowercase())
     }
 }
 

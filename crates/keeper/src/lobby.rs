@@ -119,7 +119,7 @@ impl Lobby {
         };
         let vacant = newest(&|seat| is_open(seat) && !seat.session.is_connected.load(Relaxed));
         let opened = match (door, vacant) {
-            (Door::Main, _) => {
+            (Door::Main { .. }, _) => {
                 return newest(&|seat| seat.session.is_main() && seat.client.is_none())
                     .ok_or(Rebuff::Over);
             }

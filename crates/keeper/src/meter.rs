@@ -49,8 +49,7 @@ impl Meter {
     }
 
     pub fn sample(&mut self, family: &Family, assignment: &Assignment, now: Duration) -> Usage {
-        let current =
-            family.cgroup.as_ref().map_or_else(Family::usage_of_descendants, Cgroup::usage);
+        let current = family.usage();
         let period = if family.cgroup.is_some() { PERIOD } else { PERIOD_WITHOUT_CGROUP };
         if current.cpu_time > self.usage.cpu_time + period / 20 {
             self.busy_at = now;

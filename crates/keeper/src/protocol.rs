@@ -10,7 +10,8 @@ use rota_files::{Landing, Missing, Trouble};
 use rota_model::api::LogPosition;
 use rota_model::session::Knock;
 use rota_model::{
-    Blob, BootId, Environment, Folder, GrantId, JobId, JobSpec, Progress, Resources, TaskSet,
+    Blob, BootId, Environment, Eviction, Folder, GrantId, JobId, JobSpec, LostRace, Progress,
+    Resources, TaskSet,
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +24,9 @@ pub enum Order {
     Keep(Box<Assignment>),
     /// Then each `LogPosition` is answered by a `ReadReply`.
     Read { account: Option<Account>, path: PathBuf },
-    /// Then `PorterNews` comes out. The files cross on a second socket.
-    Carry { account: Option<Account>, umask: u32, errand: Errand },
+    /// Then `PorterNews` comes out. The files cross on a second socket. `folder` is what the errand's
+    /// top must be. Any message after a broken transfer has its hidden files removed.
+    Carry { account: Option<Account>, umask: u32, errand: Errand, folder: Option<Folder> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,6 +77,10 @@ pub struct Assignment {
     pub time_limit: Option<Duration>,
     /// How much of that the inputs have taken.
     pub spent: Duration,
+    /// Run after each task that exits with 0. Empty is none.
+    pub check: Vec<String>,
+    /// Those that the tasks may still be requeued for.
+    pub races: Vec<LostRace>,
     pub idle_timeout: Option<Duration>,
     pub node_dir: PathBuf,
     pub boot: BootId,
@@ -104,6 +110,8 @@ pub struct Site {
     pub has_namespaces: bool,
     /// rota itself.
     pub program: PathBuf,
+    /// The daemon's boot and mount namespace.
+    pub viewpoint: (BootId, u64),
 }
 
 /// The first message on a connection to a keeper's socket.
@@ -116,6 +124,8 @@ pub enum Call {
     Usage,
     /// Answered by a list of addresses.
     Listeners,
+    /// Answered by the bytes of memory that the processes hold now.
+    Resident,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -134,6 +144,12 @@ pub enum Directive {
     Pause(Duration),
     /// The job is over on its first box.
     Dismiss,
+    /// The tasks are frozen, or with false no longer, whatever else holds them.
+    Suspend(bool),
+    /// As `Evict`, with this signal and grace.
+    Preempt(Eviction),
+    /// For the running task's process group.
+    Signal(u8),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -15,6 +15,8 @@ use crate::environment::variable;
 
 /// A link to rota under this name acts as `rsh` does, inside the job.
 pub const RSH: &str = "rota-rsh";
+/// In the job's temporary folder.
+pub(crate) const FOLDER: &str = ".rota";
 /// Below those that the kernel hands out, and PyTorch's own defaults.
 const PORTS: Range<u16> = 20_000..29_000;
 const PORT_TRIES: u64 = 500;
@@ -42,7 +44,12 @@ impl Rendezvous {
             );
         }
         if assignment.is_first && assignment.hosts.len() > 1 {
-            variables.extend(for_mpirun(assignment, &folder.join(".rota"))?);
+            variables.extend(for_mpirun(assignment, &folder.join(FOLDER))?);
+        } else if assignment.is_first && assignment.charge.cpus > 1 {
+            let (folder, slots) = (folder.join(FOLDER), slots(assignment, assignment.charge.cpus));
+            fs::create_dir(&folder)?;
+            fs::write(folder.join("mpich"), format!("localhost:{slots}\n"))?;
+            variables.push(variable("HYDRA_HOST_FILE", folder.join("mpich")));
         }
         Ok(Self { variables, _claim: claim })
     }
@@ -58,17 +65,30 @@ fn claim_port(seed: u64) -> Option<(u16, UnixDatagram)> {
     })
 }
 
+/// A rank for each CPU, unless Slurm's directives have counted the tasks.
+fn slots(assignment: &Assignment, cpus: u32) -> u32 {
+    let tasks =
+        assignment.environment.get("SLURM_TASKS_PER_NODE").filter(|_| assignment.spec.is_for_slurm);
+    let tasks = tasks.and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+    tasks.filter(|tasks| *tasks > 1 || assignment.hosts.len() > 1).unwrap_or(cpus)
+}
+
 fn for_mpirun(assignment: &Assignment, folder: &Path) -> io::Result<Vec<CString>> {
     fs::create_dir(folder)?;
     let rsh = folder.join(RSH);
     symlink(&assignment.site.program, &rsh)?;
     let hosts = |name: &str, between: &str| {
-        let lines = assignment.hosts.iter().map(|(host, cpus)| format!("{host}{between}{cpus}\n"));
+        let lines = assignment
+            .hosts
+            .iter()
+            .map(|(host, cpus)| format!("{host}{between}{}\n", slots(assignment, *cpus)));
         fs::write(folder.join(name), lines.collect::<String>()).map(|()| folder.join(name))
     };
     let (for_open_mpi, for_mpich) = (hosts("open-mpi", " slots=")?, hosts("mpich", ":")?);
     Ok(vec![
         variable("OMPI_MCA_orte_default_hostfile", &for_open_mpi),
+        variable("OMPI_MCA_orte_keep_fqdn_hostnames", "1"),
+        variable("PRTE_MCA_prte_keep_fqdn_hostnames", "1"),
         variable("OMPI_MCA_plm_rsh_agent", &rsh),
         variable("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
         variable("PRTE_MCA_prte_default_hostfile", &for_open_mpi),
@@ -91,7 +111,9 @@ pub(crate) fn defaults(assignment: &Assignment) -> Vec<CString> {
     ];
     if assignment.hosts.len() == 1 {
         let names = ["OMPI_MCA_orte_set_default_slots", "PRTE_MCA_prte_set_default_slots"];
-        defaults.extend(names.map(|name| variable(name, assignment.charge.cpus.to_string())));
+        defaults.extend(
+            names.map(|name| variable(name, slots(assignment, assignment.charge.cpus).to_string())),
+        );
     }
     if let Some(subnet) = &assignment.way.subnet {
         // Or it would also try Docker's bridge, which has the same address on every box.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rota_format::read_frame;
@@ -36,11 +36,14 @@ const LINGER: Duration = Duration::from_millis(200);
 /// Between SIGTERM and SIGKILL, for what a task that ended by itself left running.
 pub(crate) const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 
-/// From the keeper. Either one ends the range.
+/// From the keeper. Any of them ends the range.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Tug {
     Close,
-    Stop(u32),
+    /// This task, with this signal to all its processes.
+    Stop(u32, u8),
+    /// For the running task's process group.
+    Signal(u8),
 }
 
 /// The runner's ends of all that leads to the keeper.
@@ -68,6 +71,8 @@ struct Runner<'a> {
     task: u32,
     /// The task's first process, until it has exited.
     child: Option<Pid>,
+    /// Its exit, until that is noted.
+    exit: Option<Exit>,
     stopping: bool,
 }
 
@@ -111,6 +116,7 @@ pub(crate) fn run(
         closed: false,
         task: 0,
         child: None,
+        exit: None,
         stopping: false,
     };
     let outcome = runner.run_range(cell, line);
@@ -168,22 +174,36 @@ impl Runner<'_> {
     }
 
     fn see_through(&mut self, child: Pid) -> io::Result<()> {
-        self.child = Some(child);
         self.tripwire.aim_at(child);
         self.journal.append(&[Note::Spawned])?;
-        let mut has_children = true;
-        while self.child.is_some() {
-            self.listen((!self.closed).then_some(self.closes_at))?;
-            has_children = self.reap()?;
-            if uptime() >= self.closes_at {
-                self.close()?;
-            }
+        let (mut exit, mut has_children) = self.outlast(child)?;
+        if !self.stopping && exit != Exit::Code(0) && self.launcher.has_lost_a_race(exit) {
+            self.journal.append(&[Note::Denied])?;
+            self.close()?;
+        }
+        if !self.stopping && exit == Exit::Code(0) && !self.assignment.check.is_empty() {
+            let remark = match self.launcher.start_check() {
+                Ok(check) => {
+                    (exit, has_children) = self.outlast(check)?;
+                    "it exited with 0, but the check of its class fails; see its log".into()
+                }
+                Err(error) => {
+                    exit = Exit::Code(error.code());
+                    format!("the check of its class fails: {}", self.launcher.describe(&error))
+                }
+            };
+            self.journal
+                .append(&Vec::from_iter((exit != Exit::Code(0)).then_some(Note::Remark(remark))))?;
+        }
+        self.note_exit(exit)?;
+        if is_like_shutdown(exit) {
+            self.close()?;
         }
         if has_children {
             self.guests.hang_up();
         }
         if has_children && !self.outlast_children(LINGER)? {
-            family::terminate_descendants();
+            family::signal_descendants(Signal::SIGTERM);
             if !self.outlast_children(LEFTOVER_GRACE)? {
                 self.close()?;
             }
@@ -228,21 +248,28 @@ impl Runner<'_> {
         Ok(true)
     }
 
-    fn reap(&mut self) -> io::Result<bool> {
-        let mut main_exit = None;
-        let has_children = family::reap(|pid, exit| {
-            self.guests.tell_end(pid, exit);
-            if self.child.take_if(|child| *child == pid).is_some() {
-                main_exit = Some(exit);
-            }
-        })?;
-        if let Some(exit) = main_exit {
-            self.note_exit(exit)?;
-            if is_like_shutdown(exit) {
+    /// Returns its exit, and whether any other child is left.
+    fn outlast(&mut self, child: Pid) -> io::Result<(Exit, bool)> {
+        self.child = Some(child);
+        loop {
+            self.listen((!self.closed).then_some(self.closes_at))?;
+            let has_children = self.reap()?;
+            if uptime() >= self.closes_at {
                 self.close()?;
             }
+            if let Some(exit) = self.exit.take() {
+                return Ok((exit, has_children));
+            }
         }
-        Ok(has_children)
+    }
+
+    fn reap(&mut self) -> io::Result<bool> {
+        family::reap(|pid, exit| {
+            self.guests.tell_end(pid, exit);
+            if self.child.take_if(|child| *child == pid).is_some() {
+                self.exit = Some(exit);
+            }
+        })
     }
 
     /// Waits for a child's end, a tug, a session or `deadline`. Fails if the keeper is gone.
@@ -265,10 +292,18 @@ impl Runner<'_> {
             self.child_signals.read_signal()?;
         }
         if has_tug {
-            if matches!(read_frame(&mut self.leash)?, Tug::Stop(task) if task == self.task) {
-                self.stopping = true;
-                family::terminate_descendants();
-                self.guests.hang_up();
+            let signal =
+                |number: u8| Signal::try_from(i32::from(number)).unwrap_or(Signal::SIGTERM);
+            match read_frame(&mut self.leash)? {
+                Tug::Stop(task, number) if task == self.task => {
+                    self.stopping = true;
+                    family::signal_descendants(signal(number));
+                    self.guests.hang_up();
+                }
+                Tug::Signal(number) => {
+                    self.child.into_iter().for_each(|it| _ = killpg(it, signal(number)))
+                }
+                Tug::Stop(..) | Tug::Close => {}
             }
             self.close()?;
         }

@@ -61,6 +61,8 @@ pub(crate) struct Session {
     exit: watch::Sender<Option<Exit>>,
     /// The step has gone down the line, so signals may follow it.
     is_told: watch::Sender<bool>,
+    /// The client has sent a signal that came too late for the process.
+    is_impatient: watch::Sender<bool>,
     pub is_connected: AtomicBool,
     /// The client has said that it will not be back.
     is_forsaken: AtomicBool,
@@ -76,7 +78,8 @@ impl Session {
         };
         let terminal =
             (ends.kind == Kind::Terminal).then(|| ends.output.try_clone()).transpose()?;
-        let (channel, exit, is_connected, is_forsaken, is_complete) = Default::default();
+        let (channel, exit, is_impatient, is_connected, is_forsaken, is_complete) =
+            Default::default();
         let (kind, is_main) = (ends.kind, matches!(far, Far::Main(_)));
         let is_told = watch::Sender::new(!matches!(far, Far::Step(..)));
         Ok(Self {
@@ -88,6 +91,7 @@ impl Session {
             terminal,
             exit,
             is_told,
+            is_impatient,
             is_connected,
             is_forsaken,
             is_complete,
@@ -213,7 +217,13 @@ impl Session {
     /// When to stop waiting for an end of the output.
     async fn cut_off(&self) {
         match self.kind {
-            Kind::Pipes => pending().await,
+            Kind::Pipes if self.is_main => pending().await,
+            // What a step leaves running may still have something to say, unless the step failed.
+            Kind::Pipes => {
+                if self.exited().await == Exit::Code(0) {
+                    let _ = self.is_impatient.subscribe().wait_for(|it| *it).await;
+                }
+            }
             Kind::Terminal => drop(self.exited().await),
             Kind::Connection => drop(self.house.phase.subscribe().wait_for(|it| it.is_over).await),
         }
@@ -327,6 +337,8 @@ impl Session {
 
     /// A runner that does not listen has nothing left to signal.
     fn signal(&self, signal: u8) {
+        self.is_impatient
+            .send_replace(self.exit.borrow().is_some() || signal == Signal::SIGTERM as u8);
         self.signals.as_ref().map(|line| rustix::io::write(line, &[signal]));
     }
 }

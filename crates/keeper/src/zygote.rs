@@ -12,12 +12,13 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::{ForkResult, Pid, close, dup2_stdin, getpid, getppid, setsid};
 use rota_format::{frame, read_frame};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
 use crate::passing::{receive_files, send_files};
-use crate::{Cgroup, News, Order, keeper, porter, reader};
+use crate::{Account, Cgroup, News, Order, keeper, porter, reader};
 
 /// A program that uses `Zygote` must call `run_zygote` when this is its first argument.
 pub const ZYGOTE_ARGUMENT: &str = "keeper";
@@ -101,8 +102,10 @@ fn take_order(files: Vec<OwnedFd>) -> io::Result<()> {
     let mut daemon = UnixStream::from(next_file()?);
     match read_frame(&mut daemon)? {
         Order::Read { account, path } => reader::serve(account, &path, daemon),
-        Order::Carry { account, umask, errand } => {
-            porter::carry((account, umask), &errand, daemon, &next_file()?.into())
+        Order::Carry { account, umask: mask, errand, folder } => {
+            account.iter().try_for_each(Account::assume)?;
+            umask(Mode::from_bits_truncate(mask));
+            porter::carry(&errand, folder.as_ref(), daemon, next_file()?.into())
         }
         Order::Keep(assignment) => {
             let marker = next_file()?.into();

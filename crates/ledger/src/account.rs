@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rota_model::Timestamp;
+use rota_model::{Credits, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Streaks;
@@ -31,6 +31,8 @@ pub struct Account {
     /// Newest first.
     pub runs: VecDeque<Run>,
     pub streaks: Streaks,
+    /// What was gone from the budget, and when.
+    pub(crate) staked: (Credits, Timestamp),
 }
 
 /// How much of the cluster a task takes.

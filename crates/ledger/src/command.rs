@@ -9,7 +9,7 @@ use rota_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Awaited, Charter, Newcomer, Page};
+use crate::{Awaited, Census, Charter, Newcomer, Page};
 
 /// One entry of the Raft log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +82,23 @@ pub enum Command {
         job: JobId,
         absent: Option<NodeId>,
     },
+    /// Suspends tasks, and gives their CPUs to another.
+    Switch {
+        victims: Vec<Victim>,
+        taker: Taker,
+    },
+    Resume(GrantId),
+    /// Has tasks requeued, and books the job for when they must be gone.
+    Evict {
+        victims: Vec<GrantId>,
+        job: JobId,
+        start: Timestamp,
+        sites: Vec<(NodeId, Cards)>,
+    },
+    /// The job's waiting tasks expire.
+    Lapse(JobId),
+    /// What a license's probe has found.
+    Counted(Name, Arc<Census>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +128,23 @@ pub enum Action {
     },
     /// None removes it.
     SetReservation(Name, Option<Reservation>),
+    /// Each with the most memory that one of its tasks has had on a box.
+    Suspend(Vec<(Target, u64)>),
+    Jump(JobId, String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Victim {
+    pub grant: GrantId,
+    /// On each of its boxes.
+    pub held_bytes: Vec<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Taker {
+    Job(Placement),
+    /// A suspended grant, whose turn it is.
+    Turn(GrantId),
 }
 
 /// Who asks, as vouched for by the node that they called.
@@ -185,7 +219,16 @@ impl Action {
                 Refusal::invalid_unless(name.is_valid(), "the reservation's name is malformed")?;
                 reservation.iter().try_for_each(Reservation::check)
             }
-            Self::SetPolicy(_) | Self::Invite { .. } | Self::Reserve { .. } => Ok(()),
+            Self::Jump(_, reason) => {
+                Refusal::invalid_unless(
+                    !reason.trim().is_empty(),
+                    "give the reason, which all users can see",
+                )?;
+                Refusal::if_over("the reason", reason.len(), limits::REASON_BYTES)
+            }
+            Self::Suspend(_) | Self::SetPolicy(_) | Self::Invite { .. } | Self::Reserve { .. } => {
+                Ok(())
+            }
         }
     }
 }

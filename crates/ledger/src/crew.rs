@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use rota_model::{BootId, JobState, NodeId, Progress, Usage};
+use rota_model::{BootId, JobState, NodeId, Progress, TaskResult, Usage};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,13 +50,17 @@ impl Crew {
             .map(|outcome| self.sum_up(outcome))
     }
 
+    /// The command may see its ranks die before rota knows of the box.
+    pub fn discards(&self, result: TaskResult) -> bool {
+        result.state == JobState::Failed && self.mishap.is_some() && !self.has_starved
+    }
+
     fn sum_up(&self, mut outcome: Progress) -> (Progress, Option<NodeId>) {
         outcome.usage = outcome.usage.and(self.usage);
         for (mut result, tasks) in std::mem::take(&mut outcome.results) {
             match result.state {
+                _ if self.discards(result) => continue,
                 JobState::Failed if self.has_starved => result.state = JobState::OutOfMemory,
-                // The command may see its ranks die before rota knows of the box.
-                JobState::Failed if self.mishap.is_some() => continue,
                 _ => {}
             }
             outcome.results.insert(result, tasks);

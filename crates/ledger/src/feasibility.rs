@@ -96,7 +96,7 @@ impl Ledger {
         let policy = self.policy();
         let on_boxes =
             self.named_members().map(|(_, member)| policy.amount_on(&member.host.name, name));
-        let total = on_boxes.fold(policy.total(name), u32::max);
+        let total = on_boxes.fold(self.seats(name) as u32, u32::max);
         if asked <= total {
             Ok(())
         } else {

@@ -4,7 +4,7 @@ use std::time::Duration;
 use rota_model::{BootId, JobId, NodeId, TaskSet, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Crew, Outpost, Part, Shape, Width};
+use crate::{Crew, Dismissal, Outpost, Part, Shape, Suspension, Width};
 
 /// One slot on one boot of one node, in which some tasks of a job run one after another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,15 @@ pub struct Grant {
     pub is_delivering: bool,
     /// It holds no resources any more.
     pub is_spent: bool,
+    pub suspension: Option<Box<Suspension>>,
+    pub dismissal: Option<Dismissal>,
+    /// When it last got its CPUs.
+    pub resumed_at: Timestamp,
+    /// Up to then, in all, and for other jobs' sake.
+    pub suspended_for: Duration,
+    pub lent_for: Duration,
+    /// Of its first task, over all attempts.
+    pub preemptions: u32,
 }
 
 impl Grant {

@@ -28,6 +28,10 @@ pub(crate) struct Index {
     pub namesakes: OrdSet<(u64, JobId)>,
     /// By each node that runs a keeper of theirs.
     pub grants: OrdSet<(NodeId, GrantId)>,
+    /// The suspended ones that are to resume, by when.
+    pub returns: OrdSet<(Timestamp, GrantId)>,
+    /// The waiting jobs that will expire, by when.
+    pub expiries: OrdSet<(Timestamp, JobId)>,
     pub gauges: OrdMap<Meter, Gauge>,
 }
 
@@ -39,6 +43,8 @@ pub(crate) struct Gauge {
     pub running: OrdMap<(Timestamp, GrantId), u64>,
     /// With their start and their end.
     pub booked: OrdMap<(Timestamp, Timestamp, JobId), u64>,
+    /// The same, for the return of suspended grants.
+    pub owed: OrdMap<(Timestamp, Timestamp, GrantId), u64>,
 }
 
 /// All that the index knows of a job. The default is that of no job.
@@ -48,6 +54,7 @@ pub(crate) struct Filing {
     booking: Option<(Arc<Shape>, Arc<Booking>)>,
     unfinished: Option<(Arc<Shape>, u32)>,
     alarm: Option<Timestamp>,
+    expiry: Option<Timestamp>,
     watches: Watched,
     name: Option<u64>,
 }
@@ -66,6 +73,7 @@ impl Filing {
             booking: job.booking.clone().map(|booking| (shape(), booking)),
             unfinished: is_counted.then(|| (shape(), job.unfinished())),
             alarm: job.is_early.then_some(job.waiting_since),
+            expiry: job.expiry(),
             watches: job.gate.as_ref().map(|gate| gate.open.clone()).unwrap_or_default(),
             name: Some(name_hash(job)),
         }
@@ -143,6 +151,8 @@ impl Index {
         }
         changes(&old.alarm, &new.alarm)
             .for_each(|(at, is_in)| set(&mut self.alarms, (*at, id), is_in));
+        changes(&old.expiry, &new.expiry)
+            .for_each(|(at, is_in)| set(&mut self.expiries, (*at, id), is_in));
         changes(&old.name, &new.name)
             .for_each(|(name, is_in)| set(&mut self.namesakes, (*name, id), is_in));
         for difference in old.watches.diff(&new.watches) {
@@ -159,8 +169,16 @@ impl Index {
     pub fn set_grant(&mut self, id: GrantId, grant: &Grant, is_in: bool, policy: &Policy) {
         grant.keepers().for_each(|(node, _)| set(&mut self.grants, (node, id), is_in));
         let key = (grant.until, id);
-        for (meter, amount) in grant.shape.claims(&grant.parts, policy).filter(|_| !grant.is_spent)
-        {
+        if let Some(due) = grant.suspension.as_ref().and_then(|suspension| suspension.due) {
+            set(&mut self.returns, (due, id), is_in);
+            let key = (due, grant.until, id);
+            for (meter, amount) in grant.owed(policy) {
+                self.adjust(&meter, |gauge| {
+                    _ = if is_in { gauge.owed.insert(key, amount) } else { gauge.owed.remove(&key) }
+                });
+            }
+        }
+        for ((meter, _), amount) in grant.holdings(policy).filter(|(_, has)| *has > 0) {
             self.adjust(&meter, |gauge| {
                 gauge.count(amount, is_in);
                 _ = if is_in {
@@ -175,7 +193,10 @@ impl Index {
     fn adjust(&mut self, meter: &Meter, adjust: impl FnOnce(&mut Gauge)) {
         change(&mut self.gauges, meter, |gauge| {
             adjust(gauge);
-            gauge.used == 0 && gauge.running.is_empty() && gauge.booked.is_empty()
+            gauge.used == 0
+                && gauge.running.is_empty()
+                && gauge.booked.is_empty()
+                && gauge.owed.is_empty()
         });
     }
 }

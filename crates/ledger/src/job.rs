@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::{
-    Digest, GrantId, Io, JobId, JobSpec, JobState, NodeId, Refusal, Resources, Tally, Target,
+    Digest, GrantId, Io, JobId, JobSpec, JobState, Jump, NodeId, Refusal, Resources, Tally, Target,
     TaskResult, TaskSet, Timestamp, Usage, Voided,
 };
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,10 @@ pub struct Job {
     pub booking: Option<Arc<Booking>>,
     /// The last promise that was not kept.
     pub voided: Option<Box<Voided>>,
+    pub jump: Option<Box<Jump>>,
+    /// How often tasks of grants that are over gave way to other jobs, and lost the race for a seat.
+    pub preemptions: u32,
+    pub denials: u32,
     pub grants: Vec<GrantId>,
     /// Tasks that ended alike share an entry.
     pub endings: BTreeMap<Ending, TaskSet>,
@@ -70,6 +74,8 @@ pub struct Ending {
 pub(crate) struct Reruns {
     attempts: u32,
     losses: u32,
+    pub preemptions: u32,
+    pub denials: u32,
     node: Option<NodeId>,
 }
 
@@ -95,6 +101,9 @@ impl Job {
             waiting_since: begin.max(now),
             booking: None,
             voided: None,
+            jump: None,
+            preemptions: 0,
+            denials: 0,
             script: new.script.as_ref().map(|script| script.digest),
             environment: new.environment.digest,
             submitted_at: now,
@@ -194,6 +203,22 @@ impl Job {
         self.reruns.get(&task).map_or((0, None), |reruns| (reruns.attempts, reruns.node))
     }
 
+    /// How often a task that has no result has lost the race for a seat.
+    pub fn past_denials(&self, task: u32) -> u32 {
+        self.reruns.get(&task).map_or(0, |reruns| reruns.denials)
+    }
+
+    /// Of the first of these tasks, in its earlier attempts.
+    pub fn past_preemptions(&self, tasks: &TaskSet) -> u32 {
+        tasks.first().and_then(|task| self.reruns.get(&task)).map_or(0, |reruns| reruns.preemptions)
+    }
+
+    /// After which the tasks that are still waiting are of no use.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        let worth = self.spec.worth.as_ref().filter(|_| !self.queued.is_empty())?;
+        worth.expiry(self.submitted_at, self.shape.time_limit)
+    }
+
     pub fn most_past_attempts(&self) -> u32 {
         let ended = self.endings.keys().map(|ending| ending.attempts);
         ended.chain(self.reruns.values().map(|reruns| reruns.attempts)).max().unwrap_or(0)
@@ -249,8 +274,12 @@ impl Job {
     }
 
     /// Ends tasks that are not running.
-    pub(crate) fn cancel(&mut self, mut tasks: TaskSet) {
-        let result = TaskResult::without_exit(JobState::Cancelled);
+    pub(crate) fn cancel(&mut self, tasks: TaskSet) {
+        self.give_up(tasks, JobState::Cancelled);
+    }
+
+    pub(crate) fn give_up(&mut self, mut tasks: TaskSet, state: JobState) {
+        let result = TaskResult::without_exit(state);
         let reruns: Vec<_> = self.reruns.extract_if(.., |task, _| tasks.contains(*task)).collect();
         for (task, Reruns { attempts, node, .. }) in reruns {
             self.end(&tasks.take(&TaskSet::one(task)), Ending { result, node, attempts });
@@ -303,7 +332,7 @@ impl Job {
         reruns.attempts = reruns.attempts.saturating_add(1);
         reruns.losses += u32::from(is_loss);
         reruns.node = Some(node);
-        let Reruns { attempts, losses, node } = *reruns;
+        let Reruns { attempts, losses, node, .. } = *reruns;
         if self.spec.requeue && losses < MOST_LOSSES {
             self.queued.insert(task);
         } else {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use imbl::OrdMap;
 use rota_model::{
-    Blob, Contact, Digest, GrantId, JobId, Name, NodeId, Notice, Policy, Progress, Release,
-    Reservation, Roster, Service, Timestamp, limits,
+    Blob, Contact, Digest, GrantId, JobId, JobState, Name, NodeId, Notice, Policy, Progress,
+    Release, Reservation, Roster, Service, Tally, Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ use crate::index::Index;
 use crate::replies::Replies;
 use crate::usage::Usage;
 use crate::{
-    Account, Action, Booking, Charter, Command, Finished, Grant, Job, Member, Queue, Shape,
+    Account, Action, Booking, Census, Charter, Command, Finished, Grant, Job, Member, Queue, Shape,
 };
 
 /// Cloning takes constant time, so readers, snapshots and the planner each work on a copy.
@@ -46,6 +46,9 @@ pub(crate) struct State {
     pub jobs: OrdMap<JobId, Arc<Job>>,
     pub grants: OrdMap<GrantId, Arc<Grant>>,
     pub reservations: OrdMap<Name, Arc<Reservation>>,
+    pub censuses: OrdMap<Name, Arc<Census>>,
+    /// Until when each license is not given out, after a lost race.
+    pub seat_pauses: OrdMap<Name, Timestamp>,
     pub accounts: OrdMap<Arc<str>, Arc<Account>>,
     pub notices: OrdMap<u64, Notice>,
     pub usage: Usage,
@@ -185,6 +188,16 @@ impl Ledger {
         jobs.filter_map(|job| Some((&**job, job.booking.as_ref()?)))
     }
 
+    /// The suspended grants that are to resume, by when.
+    pub fn returns(&self) -> impl Iterator<Item = (Timestamp, GrantId)> {
+        self.index.returns.iter().copied()
+    }
+
+    /// The waiting jobs that will expire, by when.
+    pub fn expiries(&self) -> impl Iterator<Item = (Timestamp, JobId)> {
+        self.index.expiries.iter().copied()
+    }
+
     /// When the next of the jobs that may not begin yet may.
     pub fn next_alarm(&self) -> Option<Timestamp> {
         self.index.alarms.get_min().map(|(at, _)| *at)
@@ -235,6 +248,16 @@ impl Ledger {
 
     pub fn grants_of<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Grant> {
         job.grants.iter().filter_map(|id| self.grant(*id))
+    }
+
+    /// As the job's own, with the tasks that are suspended told from those that run.
+    pub fn tally(&self, job: &Job) -> Tally {
+        let (mut tally, suspended) =
+            (job.tally(), self.grants_of(job).filter(|it| it.is_suspended()).count() as u32);
+        tally.entry(JobState::Running).and_modify(|running| *running -= suspended);
+        tally.insert(JobState::Suspended, suspended);
+        tally.retain(|_, count| *count > 0);
+        tally
     }
 
     /// Whether a node that is going must stay for its jobs.

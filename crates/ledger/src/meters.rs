@@ -1,6 +1,6 @@
 //! What the cluster has, and who has it now.
 
-use rota_model::{JobId, Measure, NodeId, Resources, Scope};
+use rota_model::{GrantId, JobId, Measure, NodeId, Resources, Scope, Timestamp};
 
 use crate::{Grant, Ledger, Meter, Portion, Shape, WHOLE_CARD, Width};
 
@@ -13,13 +13,20 @@ impl Ledger {
                 _ => member.host.capacity.of(measure),
             }),
             Meter::Card(..) => WHOLE_CARD.into(),
-            Meter::Cluster(name) => policy.total(name).into(),
+            Meter::Cluster(name) | Meter::Seat(name, ..) => self.seats(name),
+            Meter::Tenancy(..) => 1,
             Meter::Limit { rule, .. } => policy.limits.get(*rule).map_or(0, |limit| limit.most),
         }
     }
 
+    /// With what is not rota's to give.
     pub fn used(&self, meter: &Meter) -> u64 {
-        self.index.gauges.get(meter).map_or(0, |gauge| gauge.used)
+        self.granted(meter) + self.withheld(meter)
+    }
+
+    pub fn granted(&self, meter: &Meter) -> u64 {
+        let shared = self.rivals(meter).into_iter().filter(|(_, gauge)| gauge.used > 0);
+        self.gauge(meter).map_or(0, |gauge| gauge.used) + shared.count() as u64
     }
 
     pub fn free(&self, meter: &Meter) -> u64 {
@@ -28,14 +35,26 @@ impl Ledger {
 
     /// The grants on a meter with their amounts, by when they end.
     pub fn holders(&self, meter: &Meter) -> impl Iterator<Item = (&Grant, u64)> + use<'_> {
-        let running = self.index.gauges.get(meter).into_iter().flat_map(|gauge| &gauge.running);
+        let shared =
+            self.rivals(meter).into_iter().flat_map(|(_, gauge)| gauge.running.iter().next_back());
+        let running = self.gauge(meter).into_iter().flat_map(|gauge| &gauge.running).chain(shared);
         running.filter_map(|((_, id), amount)| Some((self.grant(*id)?, *amount)))
     }
 
     /// The jobs that are booked on a meter, by their start.
     pub fn booked_on(&self, meter: &Meter) -> impl Iterator<Item = JobId> + use<'_> {
-        let booked = self.index.gauges.get(meter).into_iter().flat_map(|gauge| gauge.booked.keys());
-        booked.map(|(_, _, job)| *job)
+        let gauges =
+            self.gauge(meter).into_iter().chain(self.rivals(meter).into_iter().map(|(_, it)| it));
+        gauges.flat_map(|gauge| gauge.booked.keys()).map(|(_, _, job)| *job)
+    }
+
+    /// The suspended grants that are owed some of a meter: from when, and how much.
+    pub fn returns_on(
+        &self,
+        meter: &Meter,
+    ) -> impl Iterator<Item = (Timestamp, GrantId, u64)> + use<'_> {
+        let owed = self.gauge(meter).into_iter().flat_map(|gauge| &gauge.owed);
+        owed.map(|(&(due, _, id), amount)| (due, id, *amount))
     }
 
     pub fn used_on(&self, node: NodeId) -> Resources {
@@ -76,10 +95,15 @@ impl Ledger {
             let cards = self.named_members().flat_map(|(_, member)| &member.host.cards);
             Portion::of(share, cards.fold(0, |sum, card| card.memory_bytes.saturating_add(sum)))
         });
+        let seats = shape.licenses(policy).map(|(name, _)| Portion::of(1, self.seats(name)));
         let plain = cpus.max(memory);
         Width {
             plain,
-            dominant: shared.chain(per_node).chain(share).fold(plain.max(gpus), Ord::max),
+            dominant: shared
+                .chain(seats)
+                .chain(per_node)
+                .chain(share)
+                .fold(plain.max(gpus), Ord::max),
         }
     }
 }

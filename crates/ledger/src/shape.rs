@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::{
-    BootId, Cards, Demand, Host, JobSpec, Limit, Measure, Name, NodeId, Policy, Resources, Scope,
+    BootId, Cards, Counting, Demand, Host, JobSpec, License, Limit, Measure, Memory, Name, NodeId,
+    Order, Policy, Resources, Scope, Worth,
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,10 @@ pub struct Shape {
     pub groups: Arc<[String]>,
     /// The box, and its kernel at the submit, that alone can see the job's folder.
     pub home: Option<(Arc<str>, BootId)>,
+    /// Only where the policy goes by it.
+    pub worth: Option<Box<Worth>>,
+    /// An administrator has put it first.
+    pub jumps: bool,
     /// The boxes that lately could not start the job, through a fault of their own.
     pub shunned: BTreeSet<NodeId>,
 }
@@ -44,6 +49,16 @@ impl Part {
     pub fn new(node: NodeId, charge: Resources) -> Self {
         Self { node, charge, cards: Cards::default(), per_card: 0 }
     }
+
+    /// A task without `--mem` that takes another's place makes do with what is free, down to half
+    /// of its share.
+    pub fn squeezed_into(mut self, shape: &Shape, free_bytes: u64) -> Self {
+        if shape.demand.memory == Memory::Share {
+            self.charge.memory_bytes =
+                free_bytes.clamp(self.charge.memory_bytes / 2, self.charge.memory_bytes);
+        }
+        self
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +68,10 @@ pub enum Meter {
     Card(NodeId, usize),
     /// A license, or a resource that is not counted box by box.
     Cluster(Name),
+    /// A license's seat that one user's tasks share, on one box or on all.
+    Seat(Name, Arc<str>, Option<NodeId>),
+    /// A box, for a license that admits one user there.
+    Tenancy(Name, NodeId, Arc<str>),
     /// `rule` is a position in the policy's limits.
     Limit {
         rule: usize,
@@ -86,6 +105,8 @@ impl Shape {
             groups,
             home: (policy.folder_for(spec).and_then(|folder| folder.kernel()))
                 .map(|boot| (spec.origin.as_str().into(), boot)),
+            worth: spec.worth.clone().filter(|_| policy.order == Order::Value),
+            jumps: false,
             shunned: BTreeSet::new(),
         }
     }
@@ -93,7 +114,7 @@ impl Shape {
     /// The same user's job, with another spec or under another policy.
     pub(crate) fn remade(&self, spec: &JobSpec, policy: &Policy) -> Self {
         let new = Self::new(spec, self.user.clone(), self.groups.clone(), policy);
-        Self { shunned: self.shunned.clone(), ..new }
+        Self { shunned: self.shunned.clone(), jumps: self.jumps, ..new }
     }
 
     /// How long a task is booked for.
@@ -113,6 +134,9 @@ impl Shape {
         let is_in = |names: &BTreeSet<Name>| names.iter().any(|name| name.is(&host.name));
         let is_wanted = (demand.among.is_empty() || is_in(&demand.among))
             && !is_in(&demand.excluded)
+            && self
+                .licenses(policy)
+                .all(|(_, license)| license.on.is_empty() || is_in(&license.on))
             && demand.features.iter().all(|feature| policy.has_feature(&host.name, feature));
         if !is_wanted {
             return Err(Misfit::Barred);
@@ -160,7 +184,17 @@ impl Shape {
     pub fn claims_on<'a>(&'a self, part: Part, policy: &'a Policy) -> impl Iterator<Item = Claim> {
         let Part { node, charge, cards, per_card } = part;
         let cards = cards.iter().map(move |at| (Meter::Card(node, at), per_card.into()));
-        let named = self.per_node(policy).map(|(name, n)| (Measure::Named(name.clone()), n.into()));
+        let seats = self.licenses(policy).flat_map(move |(name, license)| {
+            let is_here = license.count == Counting::UserAndHost && self.demand.nodes == 1;
+            let seat = is_here.then(|| Meter::Seat(name.clone(), self.user.clone(), Some(node)));
+            let tenancy = license
+                .one_user_per_box
+                .then(|| Meter::Tenancy(name.clone(), node, self.user.clone()));
+            [seat, tenancy].into_iter().flatten().map(|meter| (meter, 1))
+        });
+        // What is measured is the planner's to weigh.
+        let counted = self.per_node(policy).filter(|(name, _)| !policy.loads.contains_key(name));
+        let named = counted.map(|(name, n)| (Measure::Named(name.clone()), n.into()));
         let own =
             named.chain(charge.amounts()).map(move |(measure, n)| (Meter::Box(node, measure), n));
         let limits = self.limits(policy).filter(|(_, limit)| limit.scope == Scope::Node);
@@ -168,7 +202,7 @@ impl Shape {
             let meter = Meter::Limit { rule, user: None, node: Some(node) };
             (meter, self.amount(&limit.measure, charge, 1, policy))
         });
-        limits.chain(own).chain(cards).filter(|(_, amount)| *amount > 0)
+        seats.chain(limits).chain(own).chain(cards).filter(|(_, amount)| *amount > 0)
     }
 
     /// On the meters that belong to no box. `total` is the charge of all its parts.
@@ -178,7 +212,22 @@ impl Shape {
         policy: &'a Policy,
     ) -> impl Iterator<Item = Claim> {
         let named = self.demand.named().filter(|(name, _)| !policy.is_per_node(name));
-        let named = named.map(|(name, amount)| (Meter::Cluster(name.clone()), amount.into()));
+        let named = named.filter_map(|(name, amount)| {
+            match (
+                policy.licenses.get(name).map(|it| it.count).unwrap_or_default(),
+                self.demand.nodes,
+            ) {
+                (Counting::Job, _) => Some((Meter::Cluster(name.clone()), amount.into())),
+                (Counting::User, _) => {
+                    Some((Meter::Seat(name.clone(), self.user.clone(), None), 1))
+                }
+                (Counting::UserAndHost, 1) => None,
+                // Its boxes' seats must be free together, so it shares none.
+                (Counting::UserAndHost, nodes) => {
+                    Some((Meter::Cluster(name.clone()), nodes.into()))
+                }
+            }
+        });
         let limits = self.shared_limits(policy).map(move |(meter, limit)| {
             (meter, self.amount(&limit.measure, total, self.demand.nodes, policy))
         });
@@ -210,6 +259,13 @@ impl Shape {
             };
             Some((Meter::Limit { rule, user, node: None }, limit))
         })
+    }
+
+    pub fn licenses<'a>(
+        &'a self,
+        policy: &'a Policy,
+    ) -> impl Iterator<Item = (&'a Name, &'a License)> {
+        self.demand.licenses.keys().filter_map(|name| policy.licenses.get_key_value(name))
     }
 
     fn per_node<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = (&'a Name, u32)> {

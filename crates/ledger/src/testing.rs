@@ -59,6 +59,20 @@ pub fn job(words: &str) -> NewJob {
     spec.stays_pending = has("stay");
     let array = words.split_whitespace().find_map(|word| word.strip_prefix("array="));
     spec.array = array.map(|array| array.parse().expect("an array"));
+    for (key, text) in words.split_whitespace().filter_map(|word| word.split_once('=')) {
+        match key {
+            "value" => spec.worth.get_or_insert_default().value = text.parse().ok(),
+            "wait_cost" => {
+                spec.worth.get_or_insert_default().wait_cost = text.parse().expect("an amount")
+            }
+            "deadline" => {
+                spec.worth.get_or_insert_default().deadline =
+                    units::parse_duration(text).ok().map(|it| Timestamp(0) + it)
+            }
+            "command" => spec.command = vec![text.into()],
+            _ => {}
+        }
+    }
     changes(words).apply_to(&mut spec);
     let environment = Content { digest: Digest([0; 32]), bytes: Some(Blob::from(&b"A=1\0"[..])) };
     NewJob {
@@ -78,7 +92,7 @@ pub fn changes(words: &str) -> Changes {
         let span = || units::parse_duration(value).expect("a duration");
         let names = || Some(value.split(',').map(name).collect());
         match key {
-            "array" => {}
+            "array" | "value" | "wait_cost" | "deadline" | "command" => {}
             "name" => changes.name = Some(value.into()),
             "nodes" => changes.nodes = Some(number()),
             "cpus" => changes.cpus = Some(number()),

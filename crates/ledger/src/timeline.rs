@@ -1,13 +1,14 @@
 //! The future of every meter, from time limits alone: running tasks to their ends, and bookings.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
 use rota_model::{Measure, Reservation, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::index::Gauge;
 use crate::{Claim, Ledger, Meter, Part, Shape, Width};
 
 /// How late a booked job may start, for a timer, a flush or an election. A promise includes it.
@@ -118,10 +119,16 @@ impl<'a> Timeline<'a> {
         length: Duration,
         keeps: &[&Keep],
     ) -> Option<Timestamp> {
-        let room = self.ledger.capacity(meter).checked_sub(*amount)?;
+        let room = self.ledger.capacity(meter).checked_sub(amount + self.ledger.withheld(meter))?;
+        if matches!(meter, Meter::Tenancy(..))
+            || meter.counts().is_some_and(|it| self.ledger.policy().is_shared(it))
+        {
+            return first_gap(&self.shared_steps(meter, keeps), room.into(), from, length);
+        }
         let mut kept = keeps.iter().filter_map(|keep| keep.0.get(meter)).flatten().peekable();
         let gauge = self.ledger.index.gauges.get(meter);
-        if kept.peek().is_none() && gauge.is_none_or(|g| g.booked.is_empty() && g.used <= room) {
+        let is_plain = |it: &Gauge| it.booked.is_empty() && it.owed.is_empty() && it.used <= room;
+        if kept.peek().is_none() && gauge.is_none_or(is_plain) {
             return Some(from);
         }
         let mut known = self.known.borrow_mut();
@@ -146,6 +153,31 @@ impl<'a> Timeline<'a> {
         claims.try_fold(from, |time, claim| self.first_fit(&claim, time, length, keeps))
     }
 
+    /// Each of the other holders counts as one, for as long as it has or is to have any task.
+    fn shared_steps(&self, meter: &Meter, keeps: &[&Keep]) -> Steps {
+        let with_kept = |meter: &Meter| {
+            let mut steps = self.steps(meter);
+            steps.extend(keeps.iter().filter_map(|keep| keep.0.get(meter)).flatten());
+            steps.sort_by_key(|(at, _)| *at);
+            steps
+        };
+        let mut rivals: BTreeSet<_> =
+            self.ledger.rivals(meter).into_iter().map(|(it, _)| it).collect();
+        let kept = keeps.iter().flat_map(|keep| keep.0.keys());
+        rivals.extend(kept.filter(|it| meter.is_rival_of(it) && !self.ledger.is_held_outside(it)));
+        let mut all =
+            meter.counts().map(|name| with_kept(&Meter::Cluster(name.clone()))).unwrap_or_default();
+        for rival in rivals {
+            let mut level = 0;
+            for (at, change) in with_kept(rival) {
+                all.push((at, i128::from(level + change > 0) - i128::from(level > 0)));
+                level += change;
+            }
+        }
+        all.sort_by_key(|(at, _)| *at);
+        all
+    }
+
     fn steps(&self, meter: &Meter) -> Steps {
         let Some(gauge) = self.ledger.index.gauges.get(meter) else { return Steps::new() };
         let mut steps = vec![(Timestamp(0), gauge.used.into())];
@@ -156,6 +188,13 @@ impl<'a> Timeline<'a> {
         }));
         for (&(start, until, _), &amount) in &gauge.booked {
             steps.extend([(start, amount.into()), (until, -i128::from(amount))]);
+        }
+        for (&(due, until, _), &amount) in &gauge.owed {
+            // One that is late to resume is as late to end.
+            steps.extend([
+                (due, amount.into()),
+                (until + self.ledger.now().since(due), -i128::from(amount)),
+            ]);
         }
         steps.sort_by_key(|(at, _)| *at);
         steps

@@ -11,7 +11,7 @@ use crate::attach::Packet;
 use crate::session::{Knock, Spot};
 use crate::{
     Blob, Changes, Environment, GrantId, JobId, JobSpec, JobView, Name, Policy, Refusal, RequestId,
-    Reservation, Service, ShareView, Status, Target, Timestamp,
+    Reservation, SeatsView, Service, ShareView, Status, Target, Timestamp,
 };
 
 pub const VERSION: u32 = 1;
@@ -63,6 +63,9 @@ pub enum Request {
     StopHere(Vec<Target>),
     /// Answered by `Listeners`.
     Listeners(Spot),
+    /// Answered by `End`.
+    Signal(Target, u8),
+    Licenses,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,6 +80,8 @@ pub enum Write {
     Edit(JobId, Box<Changes>),
     /// None removes it.
     SetReservation(Name, Option<Reservation>),
+    /// With the reason.
+    Jump(JobId, String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,6 +97,9 @@ pub enum Verb {
     Cancel,
     Hold,
     Release,
+    Suspend,
+    Resume,
+    Requeue,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -184,6 +192,7 @@ pub enum Reply {
     Shares(Reading<Vec<ShareView>>),
     /// Where a job's processes take TCP connections.
     Listeners(Vec<SocketAddr>),
+    Licenses(Reading<Vec<SeatsView>>),
 }
 
 /// What a restore found in a backup, in numbers of jobs.

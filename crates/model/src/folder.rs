@@ -12,6 +12,8 @@ use crate::BootId;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Folder {
     pub volume: Volume,
+    /// Who looked: a boot, and a mount namespace.
+    pub seen_from: (BootId, u64),
     pub inode: u64,
     /// In seconds.
     pub changed_at: i64,
@@ -45,6 +47,12 @@ impl Folder {
         }
     }
 
+    /// Whether its path may mean something else to another process on the box that saw it, as in
+    /// a container. Otherwise a folder that was made anew there is still the one that is meant.
+    pub fn may_differ_for(&self, (boot, namespace): (BootId, u64)) -> bool {
+        self.seen_from.0 == boot && self.seen_from.1 != namespace
+    }
+
     /// The one running kernel that can see it, if no other can.
     pub fn kernel(&self) -> Option<BootId> {
         match self.volume {
@@ -56,7 +64,13 @@ impl Folder {
 
 #[test]
 fn a_share_is_the_same_from_its_server_and_its_clients_and_no_clone_is() {
-    let folder = |volume, inode, changed_at| Folder { volume, inode, changed_at, born_at: None };
+    let folder = |volume, inode, changed_at| Folder {
+        volume,
+        seen_from: (BootId(1), 1),
+        inode,
+        changed_at,
+        born_at: None,
+    };
     let local = |boot| Volume::Local { boot: BootId(boot), device: 8, is_exported: true };
     let remote = |address: &str| Volume::Remote { address: address.into() };
     let (on_server, on_client) = (folder(local(1), 70, 100), folder(remote("nas:/ana"), 70, 100));

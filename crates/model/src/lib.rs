@@ -30,9 +30,12 @@ mod refusal;
 mod reservation;
 mod resources;
 mod script;
+mod seats;
+mod signal;
 mod spec;
 mod task_set;
 mod view;
+mod worth;
 
 pub use array::{Array, ArrayError};
 pub use blob::Blob;
@@ -51,15 +54,21 @@ pub use name::{Name, NameError, counted, listing, takes_in};
 pub use notice::{Event, Mail, Notice};
 pub use outcome::{Exit, JobState, Progress, TaskResult, Usage};
 pub use output::{OutputPattern, PatternError, TaskNames};
-pub use policy::{Class, Hours, Limit, Policy, PolicyError, Scope, Supply, Voters, When};
+pub use policy::{
+    Class, Counting, Eviction, Gauge, Hours, License, Limit, Load, LostRace, Order, Policy,
+    PolicyError, Preemption, Probe, Scope, Supply, Voters, When,
+};
 pub use reason::{Cause, Estimate, Outlook, Reason, Voided};
 pub use refusal::Refusal;
 pub use reservation::Reservation;
 pub use resources::{Measure, Resources};
 pub use script::{Script, ScriptError, interpreter, typographic_slip};
+pub use seats::{Checkout, Feature, Features};
+pub use signal::{SignalError, parse_signal};
 pub use spec::{Io, JobSpec, Moment};
 pub use task_set::TaskSet;
 pub use view::{
-    CardView, JobDetail, JobView, LicenseView, NodeView, Presence, Private, ShareView, Status,
-    Tally, TaskGroup,
+    CardView, JobDetail, JobView, LicenseView, NodeView, Presence, Private, Sample, SeatHolder,
+    SeatsView, ShareView, Status, Tally, TaskGroup,
 };
+pub use worth::{Credits, CreditsError, Jump, Worth};

@@ -36,6 +36,10 @@ pub const CONNECTIONS: usize = 3072;
 pub const SESSIONS: u32 = 256;
 /// Of one `rota step`, which has a connection for each.
 pub const RANKS: u32 = 256;
+/// What a license server may say.
+pub const PROBE_BYTES: usize = 16 << 20;
+/// Among a job's outputs, that are known again after a move.
+pub const SURVEYED_FOLDERS: usize = 1024;
 pub const REASON_BYTES: usize = 256;
 /// A century: far beyond any real limit, and far from overflowing a clock.
 pub const DURATION_SECONDS: u64 = 36_500 * 86_400;

@@ -14,6 +14,9 @@ pub struct Luggage {
     pub outputs: Vec<OutputPattern>,
     /// The time of the submit by its own box's clock, which stamps its files too.
     pub packed_at: Duration,
+    /// The folders that the outputs would have gone to then, each by its path and inode. None if
+    /// they are too many to list.
+    pub folders: Option<Vec<u64>>,
 }
 
 /// How far the files of a job's running tasks have come.
@@ -41,6 +44,11 @@ impl Luggage {
         Refusal::invalid_unless(
             self.inputs.len() + self.outputs.len() <= limits::NAMES_PER_JOB,
             "the job names too many files; name their folder instead",
+        )?;
+        Refusal::if_over(
+            "the list of folders",
+            self.folders.as_ref().map_or(0, Vec::len),
+            limits::SURVEYED_FOLDERS,
         )?;
         self.inputs.iter().chain(self.returning(io)).try_for_each(|pattern| {
             Refusal::if_over("a path", pattern.bytes().len(), limits::PATH_BYTES)?;

@@ -10,6 +10,8 @@ use crate::{BootId, Card, Digest, NodeId, Refusal, Resources, limits};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Host {
     pub name: String,
+    /// The system's, without its domain.
+    pub hostname: String,
     pub addresses: Vec<SocketAddr>,
     pub capacity: Resources,
     pub cards: Vec<Card>,
@@ -31,10 +33,28 @@ pub enum Lack {
 }
 
 impl Host {
+    /// Whether a license server could mean this box by that name.
+    pub fn answers_to(&self, host: &str) -> bool {
+        let short = host.split('.').next().unwrap_or(host);
+        [&self.name, &self.hostname]
+            .iter()
+            .any(|own| own.eq_ignore_ascii_case(short) || own.eq_ignore_ascii_case(host))
+    }
+
     /// A box that exists only in a replay or a test.
     pub fn imagined(name: &str, capacity: Resources) -> Self {
         let (addresses, cards, boot, life, release, lacks) = Default::default();
-        Self { name: name.into(), addresses, capacity, cards, boot, life, release, lacks }
+        Self {
+            name: name.into(),
+            hostname: name.into(),
+            addresses,
+            capacity,
+            cards,
+            boot,
+            life,
+            release,
+            lacks,
+        }
     }
 }
 

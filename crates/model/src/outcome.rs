@@ -112,6 +112,8 @@ pub struct Progress {
     pub ended: bool,
     /// No process is left, and the end will be told when the outputs are back.
     pub is_delivering: bool,
+    /// The task lost the race for a seat, and so has no result.
+    pub was_denied: bool,
     /// The box shut down in good order, so an interruption is not held against the task.
     pub evicted: bool,
     /// Of the tasks in `results`.

@@ -52,6 +52,26 @@ pub enum Reason {
     Delivering(String),
     /// A wide job cannot go on without this box.
     BoxLost(String),
+    /// With why its seats are not given out.
+    NoSeats(Name, String),
+    /// Of the box that comes nearest.
+    Load {
+        name: Name,
+        asked: u64,
+        measured: Option<u64>,
+        expected: u64,
+        most: u64,
+    },
+    /// To this job, and until no later than that.
+    Lent(JobId, Option<Timestamp>),
+    Turn,
+    /// By this user.
+    SuspendedBy(String),
+    Resuming,
+    /// For this job, or by hand; and whether it may save its work first.
+    Requeueing(Option<JobId>, bool),
+    /// This job is giving way to it.
+    MakingRoom(JobId),
 }
 
 /// What takes too long to work out for every job of a listing.
@@ -62,6 +82,10 @@ pub struct Outlook {
     pub estimate: Option<Estimate>,
     /// A job without a time limit, because of which no start can be promised.
     pub endless: Option<JobId>,
+    /// Its class preempts, and no running job may or can give way to it.
+    pub has_no_victim: bool,
+    /// It goes by value, and so many jobs are ahead of it.
+    pub outbid_by: Option<u32>,
 }
 
 /// From the run times that the users' jobs have lately had, if no more jobs arrive.
@@ -89,6 +113,7 @@ pub enum Cause {
     Overrun(JobId),
     Outage,
     Shortfall,
+    Suspended(JobId),
 }
 
 impl Reason {
@@ -119,6 +144,15 @@ impl Reason {
             Self::CardsTaken | Self::CardsWithheld => "needs GPUs".into(),
             Self::Delivering(node) => format!("outputs go to {node}"),
             Self::BoxLost(node) => format!("lost {node}"),
+            Self::NoSeats(name, _) => format!("no {name} seats for now"),
+            Self::Load { name, .. } => format!("load on {name}"),
+            Self::Lent(job, _) => format!("gives way to job {job}"),
+            Self::Turn => "waits for its turn".into(),
+            Self::SuspendedBy(user) => format!("by {user}"),
+            Self::Resuming => "waits for its CPUs".into(),
+            Self::Requeueing(_, true) => "saving its work".into(),
+            Self::Requeueing(_, false) => "being requeued".into(),
+            Self::MakingRoom(job) => format!("job {job} gives way"),
             Self::Stuck(_) => "a process will not die".into(),
         }
     }
@@ -174,6 +208,33 @@ impl fmt::Display for Reason {
                 write!(f, "its command has ended, and its outputs are to go back to {node}")
             }
             Self::BoxLost(node) => write!(f, "it has lost {node}, and is being stopped"),
+            Self::NoSeats(name, why) => write!(f, "no {name} seat is given out, since {why}"),
+            Self::Load { name, measured: None, .. } => {
+                write!(f, "the boxes that have room have no reading of {name}; check its probe")
+            }
+            Self::Load { name, asked, measured: Some(measured), expected, most } => write!(
+                f,
+                "it would add {asked} to a box's {name}, where {measured} is measured, {expected} more is expected of new jobs, and {most} is allowed"
+            ),
+            Self::Lent(job, _) => {
+                write!(f, "it has lent its CPUs to job {job}, and its time limit stands still")
+            }
+            Self::Turn => write!(
+                f,
+                "it takes turns with others of its class, and its time limit stands still"
+            ),
+            Self::SuspendedBy(user) => write!(f, "{user} has suspended it, until `rota resume`"),
+            Self::Resuming => write!(f, "it goes on as soon as its CPUs are free"),
+            Self::Requeueing(job, checkpoints) => {
+                let how = if *checkpoints {
+                    "has been told to save its work"
+                } else {
+                    "is being stopped"
+                };
+                write!(f, "it {how}, and goes back into the queue")?;
+                job.iter().try_for_each(|job| write!(f, " to make room for job {job}"))
+            }
+            Self::MakingRoom(job) => write!(f, "job {job} is being requeued to make room for it"),
             Self::BoxDown => {
                 write!(f, "its node is down; if that box is gone for good, see `rota node remove`")
             }
@@ -191,6 +252,7 @@ impl fmt::Display for Cause {
             Self::BoxLost(node) => write!(f, "{node} was lost, or no longer fit for the job"),
             Self::Overrun(job) => write!(f, "job {job} held its resources past its time limit"),
             Self::Outage => write!(f, "no leader could act in time, or the clocks were set"),
+            Self::Suspended(job) => write!(f, "an administrator suspended job {job}"),
             Self::Shortfall => write!(f, "what was booked for it was not free in time"),
         }
     }

@@ -78,6 +78,10 @@ pub enum Refusal {
          and --fetch, or add --any-copy if the other boxes have copies that will do"
     )]
     TiedTo(String),
+    #[error(
+        "the job would stake {stake} of your budget, which has {left} left; give a lower --value or --wait-cost, or wait for it to fill"
+    )]
+    OverBudget { stake: crate::Credits, left: crate::Credits },
     #[error("job {0} has left the ledger")]
     Retired(JobId),
     /// Never reaches a user: whoever proposed the command looks at the ledger again.

@@ -26,7 +26,10 @@ pub struct Knock {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Door {
     /// The streams of the job's own command.
-    Main,
+    Main {
+        /// This client has had them before.
+        is_return: bool,
+    },
     /// Only the session that this client has had.
     Again,
     Step(Step),

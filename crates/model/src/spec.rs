@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::session::Window;
 use crate::{
     Array, Demand, Dependencies, Folder, Luggage, Mail, Name, OutputPattern, Refusal, Timestamp,
-    Volume, limits,
+    Volume, Worth, limits,
 };
 
 /// What a user asked for, apart from the script and the environment, which are stored by hash.
@@ -22,6 +22,7 @@ pub struct JobSpec {
     /// Whether it goes on waiting when its dependencies can never be met.
     pub stays_pending: bool,
     pub begin: Option<Moment>,
+    pub worth: Option<Box<Worth>>,
     pub array: Option<Array>,
     /// Whether a task may run again after its box was lost under it.
     pub requeue: bool,
@@ -92,6 +93,7 @@ impl JobSpec {
             after: Dependencies::default(),
             stays_pending: false,
             begin: None,
+            worth: None,
             array: None,
             requeue: io != Io::Attached,
             command,

@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Array, Card, Condition, Demand, Dependencies, Exit, Io, JobId, JobState, Lack, Name, Outlook,
-    Reason, Reservation, Resources, Service, Target, TaskResult, Timestamp, Transfer, Usage,
-    Voided,
+    Array, Card, Condition, Credits, Demand, Dependencies, Exit, GrantId, Io, JobId, JobState,
+    Jump, Lack, Name, Outlook, Reason, Reservation, Resources, Service, Target, TaskResult,
+    Timestamp, Transfer, Usage, Voided, Worth,
 };
 
 /// How many tasks are in each state. States with none are left out.
@@ -40,6 +40,7 @@ pub struct JobView {
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub has_luggage: bool,
+    pub jump: Option<Box<Jump>>,
     /// Left out of listings.
     pub detail: Option<Box<JobDetail>>,
 }
@@ -51,6 +52,10 @@ pub struct JobDetail {
     pub after: Dependencies,
     pub begin: Option<Timestamp>,
     pub voided: Option<Voided>,
+    pub worth: Option<Worth>,
+    /// How often its tasks have given way to other jobs, and lost the race for a seat.
+    pub preemptions: u32,
+    pub denials: u32,
     /// Over all its tasks and attempts, with what those that are running have used so far.
     pub usage: Usage,
     /// The time that those have run.
@@ -128,6 +133,15 @@ pub struct Presence {
     pub clock_offset_ms: i64,
     /// The cards that cannot be handed out, by position, and why.
     pub withheld: Vec<(usize, String)>,
+    pub sample: Sample,
+}
+
+/// What a box has lately measured, as far as the policy needs it. It never goes through the log.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sample {
+    pub loads: BTreeMap<Name, u32>,
+    /// The memory of each grant that has no limit of its own.
+    pub held_bytes: BTreeMap<GrantId, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,8 +154,33 @@ pub struct CardView {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LicenseView {
     pub name: Name,
-    pub total: u32,
+    /// None if nothing is known to limit it.
+    pub total: Option<u32>,
+    /// By jobs.
     pub used: u32,
+    /// For another job.
+    pub free: Option<u32>,
+    pub outside: u32,
+    /// Why none is given out.
+    pub trouble: Option<String>,
+}
+
+/// A license with all who hold it or wait for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeatsView {
+    pub license: LicenseView,
+    pub holders: Vec<SeatHolder>,
+    /// Each user's waiting tasks, and their first job.
+    pub waiting: Vec<(String, u64, JobId)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeatHolder {
+    pub user: String,
+    pub host: String,
+    pub seats: u32,
+    /// None outside rota.
+    pub job: Option<JobId>,
 }
 
 /// Where one user stands. Shares are fractions of the cluster.
@@ -156,4 +195,6 @@ pub struct ShareView {
     pub past: f64,
     /// What is due to the user, if they have jobs that could start.
     pub due: Option<f64>,
+    /// What is left of it.
+    pub budget: Option<Credits>,
 }

@@ -73,8 +73,16 @@ pub(crate) fn assignment(
             true => node.home.dir.join(Depot::folder_of(id)),
             false => job.spec.workdir.clone().into(),
         },
-        // On the box of the submit a folder that was made anew is still the one that the user means.
-        folder: policy.folder_for(&job.spec).filter(|_| job.spec.origin != node.host.name).cloned(),
+        folder: (policy.folder_for(&job.spec).cloned()).filter(|folder| {
+            job.spec.origin != node.host.name || folder.may_differ_for(node.site.viewpoint)
+        }),
+        check: class.map(|class| class.check.clone()).unwrap_or_default(),
+        races: (grant.shape.licenses(policy).filter_map(|(_, license)| license.lost_race.clone()))
+            .filter(|race| {
+                job.spec.requeue
+                    && grant.tasks.first().is_some_and(|task| job.past_denials(task) < race.retries)
+            })
+            .collect(),
         spent: if travels { ledger.now().since(grant.granted_at) } else { Duration::ZERO },
         idle_timeout: class.and_then(|class| class.idle_timeout),
         terminal_grace: policy.terminal_grace,

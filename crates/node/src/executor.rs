@@ -120,6 +120,10 @@ impl Executor {
             Action::Cancel(grant, tasks) => self.direct(grant, Directive::Cancel(tasks)),
             Action::Extend(grant, limit) => self.direct(grant, Directive::Extend(limit)),
             Action::Evict(grant) => self.direct(grant, Directive::Evict),
+            Action::Suspend(grant, is_suspended) => {
+                self.direct(grant, Directive::Suspend(is_suspended))
+            }
+            Action::Preempt(grant, eviction) => self.direct(grant, Directive::Preempt(eviction)),
             Action::Dismiss(grant) => self.direct(grant, Directive::Dismiss),
             Action::Kill(grant) => {
                 tracing::warn!(%grant, "killing a job that the cluster has given up on");

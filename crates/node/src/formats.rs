@@ -32,5 +32,6 @@ fn no_format_changes_unnoticed() {
         .with::<Result<Verdict, Miss>>("Result<Verdict, Miss>")
         .with::<Barrier>("Barrier")
         .with::<Roll>("Roll")
+        .with::<Result<rota_model::Features, crate::leader::probes::Miss>>("Result<Features, Miss>")
         .check();
 }

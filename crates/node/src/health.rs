@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rota_agent::Uptime;
 use rota_keeper::uptime;
-use rota_model::{Condition, Presence, Timestamp};
+use rota_model::{Condition, Presence, Sample, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -32,6 +32,7 @@ pub(crate) struct Health {
     pub awake_since: Uptime,
     pub finding: Option<Finding>,
     pub gpus: Sight,
+    pub sample: Sample,
     /// By this box's wall clock, which a reboot does not reset.
     pub paused_until: Option<Timestamp>,
 }
@@ -48,6 +49,7 @@ impl Default for Health {
             awake_since: uptime(),
             finding: None,
             gpus: Sight::NoDriver,
+            sample: Sample::default(),
             paused_until: None,
         }
     }
@@ -59,13 +61,19 @@ pub(crate) struct Pulse {
     pub wall_clock: Timestamp,
     pub awake_for: Duration,
     pub withheld: Vec<(usize, String)>,
+    pub sample: Sample,
 }
 
 impl Pulse {
     /// `then` is what the cluster's time was when the pulse came.
     pub fn presence(self, then: Timestamp) -> Presence {
         let clock_offset_ms = self.wall_clock.0.wrapping_sub(then.0).cast_signed();
-        Presence { condition: self.condition, clock_offset_ms, withheld: self.withheld }
+        Presence {
+            condition: self.condition,
+            clock_offset_ms,
+            withheld: self.withheld,
+            sample: self.sample,
+        }
     }
 }
 
@@ -92,6 +100,7 @@ impl Node {
                 .member(self.id)
                 .map(|me| health.gpus.withheld(&me.host.cards))
                 .unwrap_or_default(),
+            sample: health.sample.clone(),
             wall_clock: wall_clock(),
             awake_for: uptime().saturating_sub(health.awake_since),
         }

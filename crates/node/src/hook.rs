@@ -1,7 +1,7 @@
 //! Runs a program that the policy names, or sendmail. No shell reads its words.
 
 use std::io;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
@@ -40,6 +40,35 @@ pub(crate) async fn run(
     input: &[u8],
     limit: Duration,
 ) -> Result<(), HookError> {
+    let (status, said) = converse(words, variables, input, limit, false).await?;
+    let said = String::from_utf8_lossy(&said);
+    let line = said
+        .lines()
+        .find(|line| !line.trim().is_empty())
+        .map_or_else(|| status.to_string(), String::from);
+    if status.success() { Ok(()) } else { Err(HookError::Failed(line)) }
+}
+
+/// Runs a probe, and returns all of its standard output.
+pub(crate) async fn ask(
+    words: &[String],
+    node: &str,
+    limit: Duration,
+) -> Result<(ExitStatus, Vec<u8>), HookError> {
+    let (status, said) = converse(words, &[("ROTA_NODE", node.into())], &[], limit, true).await?;
+    let too_much =
+        || HookError::Failed(format!("it prints over {} MiB", limits::PROBE_BYTES >> 20));
+    (said.len() < limits::PROBE_BYTES).then_some((status, said)).ok_or_else(too_much)
+}
+
+async fn converse(
+    words: &[String],
+    variables: &[(&str, String)],
+    input: &[u8],
+    limit: Duration,
+    is_probe: bool,
+) -> Result<(ExitStatus, Vec<u8>), HookError> {
+    let most_bytes = if is_probe { limits::PROBE_BYTES } else { limits::REASON_BYTES };
     let (reader, writer) = io::pipe()?;
     let mut child = Command::new(&words[0])
         .args(&words[1..])
@@ -48,8 +77,8 @@ pub(crate) async fn run(
         .current_dir("/")
         .process_group(0)
         .stdin(Stdio::piped())
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
+        .stderr(if is_probe { Stdio::null() } else { writer.try_clone()?.into() })
+        .stdout(writer)
         .spawn()?;
     let mut group = Group(child.id().map(|id| Pid::from_raw(id.cast_signed())));
     let (mut output, mut said) = (pipe::Receiver::from_owned_fd(reader.into())?, Vec::new());
@@ -58,7 +87,7 @@ pub(crate) async fn run(
         let _ = stdin.write_all(input).await;
     }
     let listen = async {
-        let _ = (&mut output).take(limits::REASON_BYTES as u64).read_to_end(&mut said).await;
+        let _ = (&mut output).take(most_bytes as u64).read_to_end(&mut said).await;
         let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
     };
     // sendmail leaves a child that delivers, and that may keep the pipe open.
@@ -66,15 +95,10 @@ pub(crate) async fn run(
         tokio::select! {
             biased;
             () = listen => child.wait().await,
-            status = child.wait() => status,
+            status = child.wait(), if !is_probe => status,
         }
     };
     let status = timeout(limit, end).await.map_err(|_| HookError::Late(limit))??;
     group.0 = None;
-    let said = String::from_utf8_lossy(&said);
-    let line = said
-        .lines()
-        .find(|line| !line.trim().is_empty())
-        .map_or_else(|| status.to_string(), String::from);
-    if status.success() { Ok(()) } else { Err(HookError::Failed(line)) }
+    Ok((status, said))
 }

@@ -61,6 +61,7 @@ pub(crate) fn site(node_dir: &Path, scratch: Option<&Path>) -> Result<Site, Node
     Ok(Site {
         tree: Cgroup::tree(&format!("rota-{}-{}", folder.dev(), folder.ino())),
         scratch: usable,
+        viewpoint: rota_files::viewpoint()?,
         program: std::env::current_exe()?,
         has_namespaces: me.is_ok_and(|status| status.capeff & CAP_SYS_ADMIN != 0),
     })

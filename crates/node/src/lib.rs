@@ -24,6 +24,7 @@ mod host;
 mod join;
 mod leader;
 mod lease;
+mod load;
 mod logind;
 mod luggage;
 mod node;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rota_format::Link;
 use rota_ledger::Command;
 use rota_model::session::Knock;
-use rota_model::{GrantId, NodeId, Notice, Roster};
+use rota_model::{GrantId, Name, NodeId, Notice, Roster};
 use rota_transport::{Caller, Calls, Network};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -56,6 +56,10 @@ pub(crate) enum Call {
     Listeners(GrantId),
     /// Answered by a `Result<(), String>`. The stream then leads to a porter.
     Carry(GrantId, Load),
+    /// Runs this license's probe. Answered by a `Result<Features, Miss>`.
+    Probe(Name),
+    /// Answered by whether the grant's keeper took it.
+    Signal(GrantId, u8),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,6 +82,8 @@ impl Call {
             | Self::Read { .. }
             | Self::Attach(..)
             | Self::Listeners(_)
+            | Self::Probe(_)
+            | Self::Signal(..)
             | Self::HasOpened(..)
             | Self::Usage(_)
             | Self::Mail(_) => 0,
@@ -157,6 +163,10 @@ async fn answer(node: &Arc<Node>, peer: NodeId, mut link: Link) -> io::Result<()
         Call::Read { user, path } => {
             link.splice(node.open_reader(&user, path).await?).await;
             Ok(())
+        }
+        Call::Probe(license) => link.tx.send(&node.probe_here(&license).await).await,
+        Call::Signal(grant, signal) => {
+            link.tx.send(&node.signal_here(grant, signal).await.is_ok()).await
         }
         Call::Listeners(grant) => link.tx.send(&node.listeners_here(grant).await?).await,
         Call::Carry(grant, load) => {

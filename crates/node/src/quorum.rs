@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rota_ledger::{Command, Ledger, Verdict};
 use rota_model::api::{Failure, NoQuorum, Reading};
-use rota_model::{Condition, NodeId, Presence, Refusal, Timestamp};
+use rota_model::{Condition, Name, NodeId, Presence, Refusal, Timestamp};
 use rota_planner::{Cluster, Reasons};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -33,6 +33,7 @@ pub(crate) struct Read {
     pub present: BTreeMap<NodeId, Presence>,
     /// The voters, with those that a change under way adds or drops.
     pub electorate: BTreeSet<NodeId>,
+    pub unprobed: BTreeSet<Name>,
     pub leader: Result<NodeId, NoQuorum>,
 }
 
@@ -42,12 +43,23 @@ struct Survivors {
     no_quorum: NoQuorum,
 }
 
-pub(crate) fn cluster(present: &BTreeMap<NodeId, Presence>, voters: usize) -> Cluster {
+pub(crate) fn cluster(
+    present: &BTreeMap<NodeId, Presence>,
+    voters: usize,
+    unprobed: BTreeSet<Name>,
+) -> Cluster {
     let fit = present.iter().filter(|(_, presence)| presence.condition == Condition::Fit);
     let withheld = present.iter().filter(|(_, presence)| !presence.withheld.is_empty());
     let withheld =
         withheld.map(|(id, presence)| (*id, presence.withheld.iter().map(|(at, _)| *at).collect()));
-    Cluster { ready: fit.map(|(id, _)| *id).collect(), voters, withheld: withheld.collect() }
+    let samples = present.iter().map(|(id, presence)| (*id, presence.sample.clone())).collect();
+    Cluster {
+        samples,
+        unprobed,
+        ready: fit.map(|(id, _)| *id).collect(),
+        voters,
+        withheld: withheld.collect(),
+    }
 }
 
 impl Read {
@@ -56,7 +68,7 @@ impl Read {
     }
 
     pub fn cluster(&self) -> Cluster {
-        cluster(&self.present, self.electorate.len())
+        cluster(&self.present, self.electorate.len(), self.unprobed.clone())
     }
 
     pub fn reasons(&self) -> Reasons {
@@ -117,15 +129,16 @@ impl Node {
             };
             let mut replica = self.replica.clone();
             let caught_up = replica.wait_for(|replica| replica.index >= Some(barrier.index)).await;
-            let (ledger, Barrier { at, present, electorate, .. }) =
+            let (ledger, Barrier { at, present, electorate, unprobed, .. }) =
                 (caught_up.ok()?.ledger.clone(), barrier);
-            Some(Read { ledger, at, present, electorate, leader: Ok(leader) })
+            Some(Read { ledger, at, present, electorate, unprobed, leader: Ok(leader) })
         };
         self.with_leader(attempt).await.unwrap_or_else(|Survivors { present, no_quorum }| Read {
             ledger: self.ledger(),
             at: wall_clock(),
             present,
             electorate: self.voters(),
+            unprobed: BTreeSet::new(),
             leader: Err(no_quorum),
         })
     }

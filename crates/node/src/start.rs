@@ -26,7 +26,7 @@ use crate::luggage::{self, Depot};
 use crate::node::Node;
 use crate::{
     DEFAULT_PORT, NodeError, checks, clients, consensus, departure, discovery, executor, gpus,
-    health, host, lease, logind, peers,
+    health, host, lease, load, logind, peers,
 };
 
 /// A name or an address that is left out stays what it was. The rest is detected at each start.
@@ -188,6 +188,7 @@ async fn start(
     ));
     tasks.spawn(departure::heed_expulsion(node.clone()));
     tasks.spawn(health::watch_disk(node.clone()));
+    tasks.spawn(load::watch(node.clone()));
     tasks.spawn(checks::watch(node.clone()));
     tasks.spawn(gpus::watch(node.clone(), probe));
     tasks.spawn(logind::keep_awake(node.clone()));
@@ -214,6 +215,7 @@ fn describe_host(
     check_node_name(&name)?;
     Ok(Host {
         name,
+        hostname: host::name()?,
         addresses: host::addresses(listen)?,
         capacity: host::capacity(options.cpus, options.memory_bytes)?,
         cards: Vec::new(),

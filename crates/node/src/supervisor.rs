@@ -195,6 +195,10 @@ impl Node {
         (total, self.depot.transfer(grants))
     }
 
+    pub async fn signal_here(&self, grant: GrantId, signal: u8) -> io::Result<()> {
+        self.work.call(grant, Call::Control).await?.tx.send(&Directive::Signal(signal)).await
+    }
+
     pub async fn listeners_here(&self, grant: GrantId) -> io::Result<Vec<SocketAddr>> {
         self.work.call(grant, Call::Listeners).await?.rx.recv().await
     }

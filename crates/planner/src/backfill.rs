@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::time::Duration;
 
 use rota_ledger::{Claim, Keep, Meter};
-use rota_model::{JobId, Timestamp};
+use rota_model::{JobId, Order, Timestamp};
 
 use crate::candidate::Candidate;
 use crate::order::Keys;
@@ -92,10 +92,31 @@ impl Pass<'_> {
                 if pool.has_free_boxes(it) { f64::from(it.charge().cpus) / free } else { 0.0 };
             Keys::of(self.ledger, it, &standings[it.rival], fill.min(1.0))
         });
-        keys.collect()
+        let (mut keys, ranked): (Vec<_>, _) = (keys.collect(), self.ranked());
+        ranked.iter().enumerate().for_each(|(rank, at)| keys[*at].rank(rank, ranked.len()));
+        keys
     }
 
-    fn compare(&self, a: usize, b: usize, keys: &[Keys], key: fn(&Keys) -> f64) -> Ordering {
+    /// The candidates that the policy's order puts before fair share, first to last.
+    pub(crate) fn ranked(&self) -> Vec<usize> {
+        match self.ledger.policy().order {
+            Order::Fair => Vec::new(),
+            Order::Value => self.by_value(),
+            Order::Arrival => {
+                let mut all: Vec<_> = (0..self.candidates.len()).collect();
+                all.sort_by_key(|at| (self.candidates[*at].since, self.candidates[*at].job));
+                all
+            }
+        }
+    }
+
+    pub(crate) fn compare(
+        &self,
+        a: usize,
+        b: usize,
+        keys: &[Keys],
+        key: fn(&Keys) -> f64,
+    ) -> Ordering {
         keys[a].compare(&keys[b], key).then(self.candidates[a].job.cmp(&self.candidates[b].job))
     }
 

@@ -9,6 +9,7 @@ use crate::order::RunTime;
 use crate::pool::Boxes;
 
 /// A job that a pass may start: a booked one, or the first of its shape.
+#[derive(Clone)]
 pub(crate) struct Candidate {
     pub job: JobId,
     pub since: Timestamp,
@@ -37,8 +38,11 @@ pub(crate) struct Candidate {
 
 impl Candidate {
     /// Of no job so far.
-    pub fn new(ledger: &Ledger, boxes: &Boxes, shape: &Arc<Shape>) -> Self {
-        let mut cards = BTreeMap::new();
+    pub fn new(ledger: &Ledger, boxes: &Boxes<'_>, shape: &Arc<Shape>) -> Self {
+        let is_blind =
+            shape.demand.licenses.keys().any(|name| boxes.cluster.unprobed.contains(name));
+        let (mut cards, may_start) =
+            (BTreeMap::new(), !is_blind && ledger.check_time(shape).is_ok());
         let usable = boxes.usable.iter().enumerate();
         let usable = usable.filter(|(_, (node, _))| !shape.shunned.contains(node));
         let offers = usable.filter_map(|(at, &(node, _))| {
@@ -53,7 +57,7 @@ impl Candidate {
             }
             Some((at, Part::new(node, charge)))
         });
-        let offers: Vec<_> = offers.filter(|_| ledger.check_time(shape).is_ok()).collect();
+        let offers: Vec<_> = offers.filter(|_| may_start).collect();
         let charges = offers.iter().take(shape.demand.nodes as usize).map(|(_, part)| part.charge);
         let width = ledger.width(shape, charges.sum(), boxes.pool);
         let cpus = offers.iter().map(|(at, _)| f64::from(boxes.usable[*at].1.cpus));
@@ -73,6 +77,13 @@ impl Candidate {
             is_shelved: Cell::new(false),
             estimate: OnceCell::new(),
         }
+    }
+
+    /// The same job, on only these boxes, with its offers there changed.
+    pub fn confined_to(&self, parts: &[Part], change: impl Fn(Part) -> Part) -> Self {
+        let offers =
+            self.offers.iter().filter(|(_, it)| parts.iter().any(|part| part.node == it.node));
+        Self { offers: offers.map(|(at, part)| (*at, change(*part))).collect(), ..self.clone() }
     }
 
     pub fn nodes(&self) -> usize {
@@ -101,6 +112,7 @@ impl Candidate {
     }
 
     pub fn priority(&self, ledger: &Ledger) -> i32 {
-        ledger.policy().class(self.shape.class.as_ref()).map_or(0, |class| class.priority)
+        let class = ledger.policy().class(self.shape.class.as_ref());
+        if self.shape.jumps { i32::MAX } else { class.map_or(0, |class| class.priority) }
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rota_ledger::{Grant, Ledger};
+use rota_ledger::{Grant, HORIZON, Ledger};
 use rota_model::{Estimate, Exit, GrantId, JobId, Progress, Timestamp};
 
 use crate::order::RunTime;
@@ -56,15 +56,19 @@ pub(crate) fn forecast(
     }
 }
 
-fn likely_end(ledger: &Ledger, grant: &Grant) -> Timestamp {
+pub(crate) fn likely_end(ledger: &Ledger, grant: &Grant) -> Timestamp {
+    let wait =
+        grant.suspension.as_ref().map(|it| it.due.unwrap_or(it.since).min(HORIZON).since(it.since));
+    let began = grant.granted_at
+        + grant.suspended_for
+        + wait.filter(|_| grant.until < HORIZON).unwrap_or_default();
     let pace = ledger.job(grant.job).and_then(|job| job.pace);
     let each =
         pace.unwrap_or_else(|| Duration::from_secs_f64(RunTime::of(ledger, &grant.shape).mean));
     // One that has outlived its estimate is taken to be half done.
-    let (likely, elapsed) =
-        (each.saturating_mul(grant.tasks.len()), ledger.now().since(grant.granted_at));
+    let (likely, elapsed) = (each.saturating_mul(grant.tasks.len()), ledger.now().since(began));
     let time = if likely > elapsed { likely } else { elapsed * 2 };
-    (grant.granted_at + time.min(grant.shape.time_limit.unwrap_or(time))).max(ledger.now())
+    (began + time.min(grant.shape.time_limit.unwrap_or(time))).max(ledger.now())
 }
 
 fn finish(ledger: &mut Ledger, id: GrantId) -> Option<()> {

@@ -25,7 +25,7 @@ enum Purpose<'a> {
 }
 
 impl<'a> Kept<'a> {
-    pub fn all(ledger: &'a Ledger, boxes: &Boxes) -> Vec<Self> {
+    pub fn all(ledger: &'a Ledger, boxes: &Boxes<'_>) -> Vec<Self> {
         let mut all: Vec<_> = (ledger.reservations())
             .map(|(name, it)| Self {
                 keep: Keep::reserved(ledger, it),
@@ -48,7 +48,7 @@ impl<'a> Kept<'a> {
         self.keep.add(claim, Timestamp(0)..NEVER);
     }
 
-    fn cards(ledger: &Ledger, boxes: &Boxes) -> Self {
+    fn cards(ledger: &Ledger, boxes: &Boxes<'_>) -> Self {
         let mut kept = Self::new(Purpose::Cards);
         for &(node, capacity) in &boxes.usable {
             let beside = |cards: u32| {
@@ -70,7 +70,7 @@ impl<'a> Kept<'a> {
 
     /// The room stays on the smallest boxes that have no reservation. One that moved with what is free would be scattered
     /// over boxes that a wide job needs whole.
-    fn room(ledger: &Ledger, boxes: &Boxes, class: &'a Class, others: &[Self]) -> Self {
+    fn room(ledger: &Ledger, boxes: &Boxes<'_>, class: &'a Class, others: &[Self]) -> Self {
         let mut kept = Self::new(Purpose::Room(class));
         let mut nodes: Vec<_> = boxes.usable.iter().map(|(node, _)| *node).collect();
         nodes.sort_by_cached_key(|node| {
@@ -100,10 +100,9 @@ impl<'a> Kept<'a> {
             }
         }
         kept.amounts.retain(|_, amount| *amount > 0);
-        let members = ledger
-            .grants()
-            .map(|(_, grant)| grant)
-            .filter(|grant| !grant.is_spent && kept.serves(&grant.shape));
+        let members = ledger.grants().map(|(_, grant)| grant).filter(|grant| {
+            !grant.is_spent && grant.suspension.is_none() && kept.serves(&grant.shape)
+        });
         kept.discount_use(ledger, &members.collect::<Vec<_>>());
         kept
     }

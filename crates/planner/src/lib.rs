@@ -6,22 +6,28 @@
 mod backfill;
 mod candidate;
 mod cards;
+mod census;
 mod clock;
 mod doubts;
 mod forecast;
 mod kept;
 mod leases;
+mod load;
 mod order;
 mod pass;
 mod pool;
+mod preemption;
 mod promises;
 mod range;
 mod reasons;
 mod shares;
 #[cfg(test)]
 mod tests;
+mod value;
+mod victims;
 mod voters;
 
+pub use census::census;
 pub use clock::agreed_time;
 pub use leases::Watch;
 pub use pass::{Cluster, Plan, plan};

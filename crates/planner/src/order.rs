@@ -74,6 +74,11 @@ impl Keys {
         }
     }
 
+    /// For an order that has ranked the candidate itself. All such go before the rest.
+    pub fn rank(&mut self, rank: usize, ranked: usize) {
+        self.tier.1 = rank as f64 - ranked as f64;
+    }
+
     pub fn compare(&self, other: &Self, key: fn(&Self) -> f64) -> Ordering {
         (self.tier, key(self)).partial_cmp(&(other.tier, key(other))).unwrap_or(Ordering::Equal)
     }

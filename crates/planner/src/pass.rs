@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_ledger::{Booking, Command, HORIZON, Job, LEEWAY, Ledger, Placement, Shape};
-use rota_model::{Cards, Io, JobId, NodeId, Timestamp};
+use rota_model::{Cards, Io, JobId, Name, NodeId, Sample, Timestamp};
 
 use crate::candidate::Candidate;
 use crate::pool::{Boxes, Fit, Pool};
@@ -14,6 +14,8 @@ const MOST_COMMANDS: usize = 1024;
 /// Bounds the time of a pass, in which the leader sends no heartbeats: each decision may look at
 /// every candidate.
 const MOST_LOOKS: usize = 50_000;
+/// While jobs wait, a claim that fades is looked at so often.
+const FADE_STEPS: u32 = 50;
 
 /// What the leader knows that the ledger does not.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +25,9 @@ pub struct Cluster {
     pub voters: usize,
     /// The GPUs that are in use outside rota, or broken.
     pub withheld: BTreeMap<NodeId, Cards>,
+    pub samples: BTreeMap<NodeId, Sample>,
+    /// The licenses whose server this leader has not heard from lately, whatever the ledger has.
+    pub unprobed: BTreeSet<Name>,
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +41,7 @@ pub struct Plan {
 /// the ledger's own books are the only ones.
 pub fn plan(draft: &mut Ledger, cluster: &Cluster) -> Plan {
     let mut pass = Pass::without_candidates(draft, cluster);
-    pass.void_overdue();
+    pass.tidy();
     if pass.may_have_work() {
         pass.gather();
         pass.run();
@@ -46,8 +51,7 @@ pub fn plan(draft: &mut Ledger, cluster: &Cluster) -> Plan {
 
 pub(crate) struct Pass<'a> {
     pub ledger: &'a mut Ledger,
-    cluster: &'a Cluster,
-    pub boxes: Boxes,
+    pub boxes: Boxes<'a>,
     /// A user competes apart with jobs that need something special, so that whoever has the only
     /// GPU still gets CPUs.
     pub rivals: Vec<(Arc<str>, bool)>,
@@ -59,7 +63,7 @@ pub(crate) struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub fn new(ledger: &'a mut Ledger, cluster: &'a Cluster) -> Self {
         let mut pass = Self::without_candidates(ledger, cluster);
-        pass.void_overdue();
+        pass.tidy();
         pass.gather();
         pass
     }
@@ -67,11 +71,22 @@ impl<'a> Pass<'a> {
     fn without_candidates(ledger: &'a mut Ledger, cluster: &'a Cluster) -> Self {
         let (boxes, plan) = (Boxes::new(ledger, cluster), Plan::default());
         let (rivals, candidates) = Default::default();
-        Self { ledger, cluster, boxes, rivals, candidates, plan, looks: 0 }
+        Self { ledger, boxes, rivals, candidates, plan, looks: 0 }
+    }
+
+    /// What is due whatever waits.
+    fn tidy(&mut self) {
+        let now = self.ledger.now();
+        let expired: Vec<_> =
+            self.ledger.expiries().take_while(|(at, _)| *at < now).take(MOST_COMMANDS).collect();
+        expired.into_iter().for_each(|(_, job)| _ = self.decide(Command::Lapse(job)));
+        self.void_overdue();
+        self.resume();
     }
 
     fn may_have_work(&self) -> bool {
-        self.boxes.free(self.ledger).any(|free| free.cpus > 0)
+        self.ledger.policy().preempts()
+            || self.boxes.free(self.ledger).any(|free| free.cpus > 0)
             || self.ledger.bookings().next().is_some()
             || self.starving_times().any(|time| time <= self.ledger.now())
     }
@@ -132,6 +147,14 @@ impl<'a> Pass<'a> {
         self.keep_promises();
         self.make_promises();
         self.backfill();
+        if self.preempt() {
+            self.backfill();
+        }
+        if !self.candidates.is_empty() {
+            let fading =
+                self.ledger.policy().loads.values().map(|load| load.decay / FADE_STEPS).min();
+            fading.into_iter().for_each(|step| self.wake_at(self.ledger.now() + step));
+        }
     }
 
     pub fn pool(&self) -> Pool<'_> {
@@ -150,7 +173,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn wake_at(&mut self, time: Timestamp) {
-        self.plan.wake_at = self.plan.wake_at.into_iter().chain([time]).min();
+        self.plan.wake_at =
+            self.plan.wake_at.into_iter().chain((time < HORIZON).then_some(time)).min();
     }
 
     fn finish(mut self) -> Plan {
@@ -160,6 +184,10 @@ impl<'a> Pass<'a> {
         let windows =
             ledger.reservations().filter_map(|(_, it)| Some(it.windows_from(now).first()?.end));
         let times = self.starving_times().chain(bookings).chain(windows).chain(ledger.next_alarm());
+        let expiry = ledger.expiries().next().map(|(at, _)| at + Duration::from_millis(1));
+        let pauses =
+            ledger.policy().licenses.keys().filter_map(|name| ledger.seats_paused_until(name));
+        let times = times.chain(expiry).chain(pauses);
         if let Some(time) = times.filter(|time| now < *time && *time < HORIZON).min() {
             self.wake_at(time);
         }
@@ -183,20 +211,25 @@ impl<'a> Pass<'a> {
         if !command.is_some_and(|command| self.decide(command)) {
             return false;
         }
-        let shape = self.candidates[at].shape.clone();
+        self.advance(at, start > self.ledger.now());
+        true
+    }
+
+    /// After the candidate's next task has been started or booked.
+    pub fn advance(&mut self, at: usize, is_booked: bool) {
+        let (job, shape) = (self.candidates[at].job, self.candidates[at].shape.clone());
         let old = self.candidates.swap_remove(at);
         // A booked array goes back into its queue when a task starts, and may be the first there.
         self.candidates.retain(|other| {
             other.booking.is_some() || old.booking.is_none() || other.shape != shape
         });
         self.add_first_of(old);
-        if start > self.ledger.now() {
+        if is_booked {
             self.add_booked(job);
         }
-        true
     }
 
-    fn placement(&self, candidate: &Candidate, fit: &Fit) -> Option<Placement> {
+    pub fn placement(&self, candidate: &Candidate, fit: &Fit) -> Option<Placement> {
         let job = self.ledger.job(candidate.job)?;
         let mut others = fit.sites();
         let (node, cards) = others.remove(0);
@@ -225,7 +258,7 @@ impl<'a> Pass<'a> {
     /// the job, to use elsewhere. A wide job must not hold its other boxes for one that is gone.
     fn is_leased(&self, job: &Job) -> bool {
         job.shape.demand.nodes > 1
-            || self.cluster.voters >= 3
+            || self.boxes.cluster.voters >= 3
                 && job.spec.io != Io::Attached
                 && (!job.spec.requeue || self.ledger.boxes_for(job).nth(1).is_some())
     }

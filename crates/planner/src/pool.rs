@@ -1,7 +1,5 @@
 //! Where and when a job fits.
 
-use std::collections::BTreeMap;
-
 use rota_ledger::{Claim, Keep, Ledger, NEVER, Part, Timeline};
 use rota_model::{Cards, NodeId, Resources, Timestamp};
 
@@ -10,13 +8,13 @@ use crate::candidate::Candidate;
 use crate::kept::Kept;
 
 /// What stays the same all through a pass.
-pub(crate) struct Boxes {
+pub(crate) struct Boxes<'a> {
     /// With their capacity. Smallest first, so that memory and GPUs stay free for those who need them.
     pub usable: Vec<(NodeId, Resources)>,
     /// Of all members.
     pub pool: Resources,
     pub usable_fraction: f64,
-    pub withheld: BTreeMap<NodeId, Cards>,
+    pub cluster: &'a Cluster,
 }
 
 /// One state of the ledger, between two decisions of a pass.
@@ -24,7 +22,7 @@ pub(crate) struct Pool<'a> {
     pub ledger: &'a Ledger,
     pub timeline: Timeline<'a>,
     pub kept: Vec<Kept<'a>>,
-    pub boxes: &'a Boxes,
+    pub boxes: &'a Boxes<'a>,
     /// On each usable box.
     free: Vec<Resources>,
 }
@@ -39,8 +37,8 @@ fn size(capacity: Resources) -> impl Ord {
     (capacity.gpus, capacity.memory_bytes, capacity.cpus)
 }
 
-impl Boxes {
-    pub fn new(ledger: &Ledger, cluster: &Cluster) -> Self {
+impl<'c> Boxes<'c> {
+    pub fn new(ledger: &Ledger, cluster: &'c Cluster) -> Self {
         let usable = ledger
             .members()
             .filter(|(id, member)| member.takes_work() && cluster.ready.contains(id));
@@ -52,12 +50,12 @@ impl Boxes {
             usable_fraction: cpus.sum::<f64>() / f64::from(pool.cpus.max(1)),
             usable,
             pool,
-            withheld: cluster.withheld.clone(),
+            cluster,
         }
     }
 
     pub fn withheld(&self, node: NodeId) -> Cards {
-        self.withheld.get(&node).copied().unwrap_or_default()
+        self.cluster.withheld.get(&node).copied().unwrap_or_default()
     }
 
     pub fn free<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = Resources> {
@@ -80,7 +78,7 @@ impl Fit {
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(ledger: &'a Ledger, boxes: &'a Boxes) -> Self {
+    pub fn new(ledger: &'a Ledger, boxes: &'a Boxes<'a>) -> Self {
         let (kept, free) = (Kept::all(ledger, boxes), boxes.free(ledger).collect());
         Self { ledger, timeline: Timeline::new(ledger), kept, boxes, free }
     }
@@ -98,8 +96,19 @@ impl<'a> Pool<'a> {
 
     /// A license, a resource of the cluster or a limit that stops the candidate now.
     pub fn shortage(&self, candidate: &Candidate) -> Option<Claim> {
-        let mut claims = candidate.shape.shared_claims(candidate.charge(), self.ledger.policy());
-        claims.find(|(meter, amount)| self.ledger.free(meter) < *amount)
+        let (shape, policy) = (&candidate.shape, self.ledger.policy());
+        let is_short = |(meter, amount): &Claim| self.ledger.free(meter) < *amount;
+        shape.shared_claims(candidate.charge(), policy).find(is_short).or_else(|| {
+            shape.demand.licenses.first_key_value()?;
+            // A seat that goes by the box is short only if it is so on every box.
+            let seat = |(_, part): &(usize, Part)| {
+                shape
+                    .claims_on(*part, policy)
+                    .filter(|(it, _)| it.counts().is_some())
+                    .find(is_short)
+            };
+            candidate.offers.iter().map(seat).reduce(Option::and)?
+        })
     }
 
     pub fn earliest(&self, candidate: &Candidate, ahead: &[&Keep]) -> Option<Fit> {
@@ -163,10 +172,18 @@ impl<'a> Pool<'a> {
 
     /// Of boxes of one size the fullest comes first, which leaves whole boxes free for wide jobs.
     fn by_preference(&self, candidate: &Candidate) -> impl Iterator<Item = Part> + use<> {
-        let mut offers = candidate.offers.clone();
-        offers.sort_by_key(|&(at, Part { node, .. })| {
+        let (mut offers, shape) = (candidate.offers.clone(), &candidate.shape);
+        offers.retain(|(_, part)| self.overload(shape, part.node).is_none());
+        offers.sort_by_key(|&(at, part @ Part { node, .. })| {
+            let claims = shape.claims_on(part, self.ledger.policy());
+            let new_seats = match shape.demand.licenses.is_empty() {
+                true => 0,
+                false => claims
+                    .filter(|(it, _)| it.counts().is_some() && !self.ledger.is_held(it))
+                    .count(),
+            };
             let is_invited = self.kept.iter().any(|kept| kept.invites(&candidate.shape, node));
-            (!is_invited, size(self.boxes.usable[at].1), self.free[at])
+            (new_seats, !is_invited, size(self.boxes.usable[at].1), self.free[at])
         });
         offers.into_iter().map(|(_, part)| part)
     }

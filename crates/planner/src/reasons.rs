@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_ledger::{Claim, Command, HORIZON, Job, Keep, Ledger, Meter, Part, Shape};
-use rota_model::{JobId, Measure, Outlook, Reason, TaskSet, Timestamp};
+use rota_ledger::{Claim, Command, Grant, HORIZON, Job, Keep, Ledger, Meter, Part, Shape, Taker};
+use rota_model::{JobId, Measure, Order, Outlook, Reason, TaskSet, Timestamp};
 
 use crate::candidate::Candidate;
 use crate::forecast::forecast;
@@ -23,6 +23,8 @@ pub struct Reasons {
     /// For the first job of each shape. Those behind it wait for the same.
     by_shape: BTreeMap<Arc<Shape>, Obstacle>,
     booked: BTreeMap<JobId, Obstacle>,
+    /// Under an order by value, of the shapes that are worth something.
+    ranks: BTreeMap<Arc<Shape>, u32>,
 }
 
 /// A reason, and the meters whose holders are to blame.
@@ -45,11 +47,18 @@ impl Reasons {
             };
         }
         drop(pool);
+        let ranked =
+            pass.ranked().into_iter().filter(|_| pass.ledger.policy().order == Order::Value);
+        let ranks = ranked.map(|at| pass.candidates[at].shape.clone()).zip(0..).collect();
         let starting = pass.plan.commands.iter().filter_map(|command| match command {
-            Command::Grant(placement) => Some(placement.job),
+            Command::Grant(placement) | Command::Switch { taker: Taker::Job(placement), .. } => {
+                Some(placement.job)
+            }
             _ => None,
         });
-        Self { starting: starting.collect(), ledger, cluster: cluster.clone(), by_shape, booked }
+        let starting = starting.collect();
+        drop(pass);
+        Self { starting, ledger, cluster: cluster.clone(), by_shape, booked, ranks }
     }
 
     /// Of one task, or of the next. None if no task of the job is in the queue.
@@ -92,6 +101,14 @@ impl Reasons {
             holders: self.holders(&meters),
             estimate: forecast(ledger.clone(), &self.cluster, job.id, task),
             endless: self.endless_before(job),
+            has_no_victim: !meters.is_empty()
+                && ledger
+                    .policy()
+                    .class(job.shape.class.as_ref())
+                    .is_some_and(|it| !it.preemption.preempts.is_empty()),
+            outbid_by: (ledger.policy().order == Order::Value)
+                .then(|| self.ranks.get(&job.shape).copied().unwrap_or(self.ranks.len() as u32))
+                .filter(|ahead| *ahead > 0),
         }
     }
 
@@ -104,6 +121,9 @@ impl Reasons {
             let is_card = matches!(meters[0], Meter::Card(..));
             *amounts.entry(&grant.shape.user).or_default() += if is_card { 1 } else { amount };
         }
+        let outside =
+            meters[0].counts().and_then(|name| self.ledger.census(name)).map_or(0, |it| it.outside);
+        amounts.extend((outside > 0).then_some(("outside rota", outside.into())));
         let mut amounts = Vec::from_iter(amounts);
         amounts.sort_by_key(|(_, amount)| Reverse(*amount));
         let rest = amounts.split_off(HOLDERS_NAMED.min(amounts.len()));
@@ -132,7 +152,9 @@ fn measure(ledger: &Ledger, meter: &Meter) -> Measure {
     match meter {
         Meter::Box(_, measure) => measure.clone(),
         Meter::Card(..) => Measure::Gpus,
-        Meter::Cluster(name) => Measure::Named(name.clone()),
+        Meter::Cluster(name) | Meter::Seat(name, ..) | Meter::Tenancy(name, ..) => {
+            Measure::Named(name.clone())
+        }
         Meter::Limit { rule, .. } => ledger.policy().limits[*rule].measure.clone(),
     }
 }
@@ -144,10 +166,27 @@ fn obstacle<'k>(
     ahead: impl Iterator<Item = (JobId, &'k Keep)>,
 ) -> Obstacle {
     let (ledger, shape) = (pool.ledger, &candidate.shape);
+    let is_for_it = |(_, grant): &(_, &Grant)| {
+        grant.dismissal.as_ref().is_some_and(|it| it.to == Some(candidate.job))
+    };
+    if let Some((_, grant)) =
+        candidate.booking.as_ref().and_then(|_| ledger.grants().find(is_for_it))
+    {
+        return (Reason::MakingRoom(grant.job), Vec::new());
+    }
+    let closed =
+        shape.demand.licenses.keys().find_map(|name| Some((name, ledger.seat_trouble(name)?)));
+    let unprobed =
+        || shape.demand.licenses.keys().find(|name| pool.boxes.cluster.unprobed.contains(name));
+    if let Some((name, trouble)) =
+        closed.or_else(|| Some((unprobed()?, "its probe has not answered lately".into())))
+    {
+        return (Reason::NoSeats(name.clone(), trouble), Vec::new());
+    }
     if !candidate.is_possible(ledger) {
         let reason = match ledger.check_feasible(shape) {
             Err(refusal) => Reason::Impossible(refusal.into()),
-            Ok(()) if shape.demand.gpus > 0 && !pool.boxes.withheld.is_empty() => {
+            Ok(()) if shape.demand.gpus > 0 && !pool.boxes.cluster.withheld.is_empty() => {
                 Reason::CardsWithheld
             }
             Ok(()) if shape.shunned.is_empty() => Reason::NoBoxUp,
@@ -161,7 +200,31 @@ fn obstacle<'k>(
     let cards = pool.card_shortage(candidate).map(|meters| (Reason::CardsTaken, meters));
     cards
         .or_else(|| box_shortage(ledger, candidate))
+        .or_else(|| overload(pool, candidate))
         .unwrap_or_else(|| (in_the_way(pool, candidate, ahead), Vec::new()))
+}
+
+/// If too few of the boxes that have room are calm enough.
+fn overload(pool: &Pool<'_>, candidate: &Candidate) -> Option<Obstacle> {
+    let (ledger, shape) = (pool.ledger, &candidate.shape);
+    let has_room = |(_, part): &&(usize, Part)| {
+        shape.claims_on(*part, ledger.policy()).all(|(it, n)| ledger.free(&it) >= n)
+    };
+    let loads: Vec<_> = candidate
+        .offers
+        .iter()
+        .filter(has_room)
+        .map(|(_, it)| pool.overload(shape, it.node))
+        .collect();
+    let calm = loads.iter().filter(|load| load.is_none()).count();
+    let level = |reason: &Reason| match reason {
+        Reason::Load { measured: Some(measured), expected, .. } => measured + expected,
+        _ => u64::MAX,
+    };
+    Some((
+        loads.into_iter().flatten().min_by_key(level).filter(|_| calm < candidate.nodes())?,
+        Vec::new(),
+    ))
 }
 
 /// Narrows the boxes down one kind of thing at a time, and names the kind that leaves too few.
@@ -195,7 +258,13 @@ fn shortage(
     let reason = lacking.first().map_or(Reason::NoBoxUp, |&(ref meter, asked)| {
         let (free, total) = (ledger.free(meter), ledger.capacity(meter));
         match meter.clone() {
-            Meter::Cluster(name) => Reason::Seats { name, asked, free, total },
+            Meter::Cluster(name) | Meter::Seat(name, ..) => {
+                Reason::Seats { name, asked, free, total }
+            }
+            Meter::Tenancy(name, ..) => Reason::NoSeats(
+                name,
+                "it admits one user on a box, and others have the boxes".into(),
+            ),
             Meter::Card(..) => Reason::CardsTaken,
             Meter::Limit { rule, .. } => Reason::Limit(ledger.policy().limits[rule].clone()),
             Meter::Box(_, measure) => Reason::Short {

@@ -142,6 +142,7 @@ pub fn shares(ledger: &Ledger, cluster: &Cluster) -> Vec<ShareView> {
             waiting,
             holding: account.holding.fraction(),
             past,
+            budget: ledger.budget(user, &account.groups),
             due: dues.get(user).copied(),
         })
     });

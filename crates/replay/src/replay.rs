@@ -1,9 +1,11 @@
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_ledger::{
-    Action, Caller, Charter, Command, Content, HORIZON, LEEWAY, Ledger, NewJob, Newcomer, Verdict,
+    Action, Caller, Charter, Command, Content, HORIZON, LEEWAY, Ledger, NewJob, Newcomer, Taker,
+    Verdict,
 };
 use rota_model::{
     Blob, Digest, Exit, GrantId, Host, Io, JobId, JobSpec, NodeId, OutputPattern, Policy, Progress,
@@ -16,9 +18,10 @@ use crate::{Record, Trace};
 const NODE: NodeId = Ledger::FOUNDER;
 
 /// What became of a job, in seconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Run {
-    pub start: u64,
+    /// Several if it was suspended, and none if it expired.
+    pub stretches: Vec<Range<u64>>,
     /// The first latest start that it was promised.
     pub promise: Option<u64>,
 }
@@ -29,6 +32,8 @@ pub enum ReplayError {
     Refused(i64, Box<Refusal>),
     #[error("under this policy job {0} never starts")]
     Stuck(i64),
+    #[error("a replay cannot requeue jobs; give each class `on_preempt = \"suspend\"`")]
+    Requeues,
 }
 
 /// One box, whose memory is not counted and whose jobs are gone at their limit.
@@ -40,19 +45,25 @@ struct Machine {
 /// One run for each of the trace's jobs. At each instant jobs end, then arrive, and then the planner
 /// makes a pass.
 pub fn replay(trace: &Trace, policy: Policy) -> Result<Vec<Run>, ReplayError> {
+    if policy.classes.iter().any(|class| class.preemption.eviction.is_some()) {
+        return Err(ReplayError::Requeues);
+    }
     let mut machine = Machine::new(trace.cpus, policy);
     let cluster = Cluster { ready: [NODE].into(), voters: 1, ..Cluster::default() };
-    let mut runs = vec![Run::default(); trace.jobs.len()];
-    let (mut arrivals, mut ends) =
-        (trace.jobs.iter().peekable(), BTreeSet::<(u64, GrantId)>::new());
-    let (mut grants, mut wake_at) = (0, None);
-    // Ids count from 1, in order of arrival.
-    let position = |job: JobId| job.0 as usize - 1;
+    let mut log = Log {
+        trace,
+        runs: vec![Run::default(); trace.jobs.len()],
+        jobs: Vec::new(),
+        ends: BTreeSet::new(),
+    };
+    let (mut arrivals, mut wake_at) = (trace.jobs.iter().peekable(), None);
     loop {
-        let next = [arrivals.peek().map(|job| job.submit), ends.first().map(|end| end.0), wake_at];
+        let next =
+            [arrivals.peek().map(|job| job.submit), log.ends.first().map(|end| end.0), wake_at];
         let Some(now) = next.into_iter().flatten().min() else { break };
         machine.ledger.begin_batch(Timestamp(now * 1000), Duration::from_secs(now));
-        ends.extract_if(..(now + 1, GrantId(0)), |_| true)
+        log.ends
+            .extract_if(..(now + 1, GrantId(0)), |_| true)
             .for_each(|(_, grant)| machine.finish(grant));
         while let Some(job) = arrivals.next_if(|job| job.submit == now) {
             machine
@@ -61,25 +72,60 @@ pub fn replay(trace: &Trace, policy: Policy) -> Result<Vec<Run>, ReplayError> {
         }
         let plan = plan(&mut machine.ledger, &cluster);
         wake_at = plan.wake_at.map(|time| time.0.div_ceil(1000));
-        for command in plan.commands {
-            match command {
-                Command::Grant(placement) => {
-                    grants += 1;
-                    runs[position(placement.job)].start = now;
-                    ends.insert((
-                        now + trace.jobs[position(placement.job)].run_time,
-                        GrantId(grants),
-                    ));
-                }
-                Command::Book { job, start, .. } if start < HORIZON => {
-                    runs[position(job)].promise.get_or_insert((start + LEEWAY).0 / 1000);
-                }
-                _ => {}
-            }
-        }
+        plan.commands.iter().for_each(|command| log.note(command, now));
     }
     let stuck = machine.ledger.jobs().next().map(|job| trace.jobs[position(job.id)].number);
-    stuck.map_or(Ok(runs), |number| Err(ReplayError::Stuck(number)))
+    stuck.map_or(Ok(log.runs), |number| Err(ReplayError::Stuck(number)))
+}
+
+/// Ids count from 1, in order of arrival.
+fn position(job: JobId) -> usize {
+    job.0 as usize - 1
+}
+
+/// What has run so far. A running job's last stretch reaches to its end.
+struct Log<'a> {
+    trace: &'a Trace,
+    runs: Vec<Run>,
+    /// Of each grant.
+    jobs: Vec<JobId>,
+    ends: BTreeSet<(u64, GrantId)>,
+}
+
+impl Log<'_> {
+    fn note(&mut self, command: &Command, now: u64) {
+        if let Command::Switch { victims, .. } = command {
+            victims.iter().for_each(|victim| self.stop(victim.grant, now));
+        }
+        match command {
+            Command::Grant(placement) | Command::Switch { taker: Taker::Job(placement), .. } => {
+                self.jobs.push(placement.job);
+                self.go_on(GrantId(self.jobs.len() as u64), now);
+            }
+            Command::Resume(grant) | Command::Switch { taker: Taker::Turn(grant), .. } => {
+                self.go_on(*grant, now)
+            }
+            Command::Book { job, start, .. } if *start < HORIZON => {
+                self.runs[position(*job)].promise.get_or_insert((*start + LEEWAY).0 / 1000);
+            }
+            _ => {}
+        }
+    }
+
+    fn go_on(&mut self, grant: GrantId, now: u64) {
+        let at = position(self.jobs[grant.0 as usize - 1]);
+        let done: u64 = self.runs[at].stretches.iter().map(|it| it.end - it.start).sum();
+        let end = now + self.trace.jobs[at].run_time - done;
+        self.runs[at].stretches.push(now..end);
+        self.ends.insert((end, grant));
+    }
+
+    fn stop(&mut self, grant: GrantId, now: u64) {
+        let stretches = &mut self.runs[position(self.jobs[grant.0 as usize - 1])].stretches;
+        if let Some(last) = stretches.pop_if(|last| self.ends.remove(&(last.end, grant))) {
+            stretches.extend((last.start < now).then_some(last.start..now));
+        }
+    }
 }
 
 impl Machine {
@@ -114,6 +160,7 @@ impl Machine {
         let mut spec = JobSpec::new(job.number.to_string(), vec!["job".into()], io);
         (spec.demand.cpus, spec.time_limit) =
             (Some(job.cpus), Some(Duration::from_secs(job.limit)));
+        spec.worth = job.worth.map(Box::new);
         let environment = Content { digest: Digest([0; 32]), bytes: Some(Blob::default()) };
         let new = NewJob {
             spec: Arc::new(spec),
@@ -126,11 +173,11 @@ impl Machine {
     }
 
     fn finish(&mut self, grant: GrantId) {
-        let Some(started_at) = self.ledger.grant(grant).map(|grant| grant.granted_at) else {
+        let Some(time) = self.ledger.grant(grant).map(|grant| grant.run_time(self.ledger.now()))
+        else {
             return;
         };
-        let progress =
-            Progress::exited(TaskSet::one(0), Exit::Code(0), self.ledger.now().since(started_at));
+        let progress = Progress::exited(TaskSet::one(0), Exit::Code(0), time);
         let _ = self.ledger.execute(&Command::Report {
             node: NODE,
             life: Default::default(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, Read};
 
-use rota_model::limits;
+use rota_model::{Worth, limits};
 
 const FIELDS: usize = 18;
 const LINE_BYTES: u64 = 64 << 10;
@@ -27,6 +27,8 @@ pub struct Record {
     pub limit: u64,
     pub cpus: u32,
     pub user: i64,
+    /// A log has none.
+    pub worth: Option<Worth>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -100,6 +102,7 @@ impl Record {
             limit: seconds(limit)?,
             cpus: (if requested > 0 { requested } else { allocated }).try_into().ok()?,
             user,
+            worth: None,
         };
         (record.run_time > 0 && record.cpus > 0).then_some(record)
     }

@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use rota_ledger::{Applied, Job, Ledger};
-use rota_model::{Cause, GrantId, JobId, JobSpec, JobState, NodeId, Resources, Timestamp, Voided};
+use rota_ledger::testing::name;
+use rota_ledger::{Applied, Job, Ledger, Part};
+use rota_model::{
+    Cause, GrantId, JobId, JobSpec, JobState, Memory, NodeId, Resources, Timestamp, Voided,
+};
 
 use crate::keeper::{Keeper, exit_of};
 
@@ -89,11 +92,31 @@ impl Audit {
         let (mut granted, mut charged) = (0, BTreeMap::<NodeId, Resources>::new());
         for (_, grant) in ledger.grants() {
             granted += seats(&self.specs[&grant.job]);
-            for part in &grant.parts {
-                let sum = charged.entry(part.node).or_default();
-                *sum = sum.plus(part.charge);
+            let is_soft = grant.shape.demand.memory == Memory::Share;
+            for (at, Part { node, charge, .. }) in grant.parts.iter().enumerate() {
+                let kept = grant.suspension.as_ref().map(|it| {
+                    let held =
+                        it.held_bytes.get(at).copied().filter(|_| is_soft).unwrap_or(u64::MAX);
+                    Resources { cpus: 0, memory_bytes: charge.memory_bytes.min(held), ..*charge }
+                });
+                let sum = charged.entry(*node).or_default();
+                *sum = sum.plus(kept.unwrap_or(*charge));
             }
         }
+        let is_blind =
+            |ledger: &Ledger| ledger.census(&name("matlab")).is_some_and(|it| it.trouble.is_some());
+        let has_seat = ledger
+            .grants_after(before.last_grant_id())
+            .any(|(_, it)| seats(&self.specs[&it.job]) > 0);
+        let was_blind_throughout = is_blind(before)
+            && before
+                .census(&name("matlab"))
+                .zip(ledger.census(&name("matlab")))
+                .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+        ensure!(
+            !has_seat || !was_blind_throughout,
+            "G3: a seat was granted while its probe failed"
+        );
         ensure!(granted <= SEATS, "G3: {granted} seats are granted");
         for (node, charge) in charged {
             let fits =
@@ -134,7 +157,9 @@ impl Audit {
             );
             ensure!(now <= promise, "G5: job {id} is overdue, and its record does not say why");
         } else {
-            ensure!(after.queued.is_empty(), "G5: job {id} has lost its promise for no reason");
+            // Tasks that a grant has given back since were promised nothing.
+            let still_waits = job.queued.iter().any(|task| after.queued.contains(task));
+            ensure!(!still_waits, "G5: job {id} has lost its promise for no reason");
         }
         Ok(())
     }

@@ -1,14 +1,17 @@
 //! A model of Raft and of the network: one log, and leaders who lose what they had not committed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use rota_ledger::testing::name;
 use rota_ledger::{Applied, Batch, Command, Ledger, Verdict};
-use rota_model::{NodeId, Timestamp};
-use rota_planner::{Cluster, Watch, agreed_time, plan};
+use rota_model::{Feature, NodeId, Sample, Timestamp};
+use rota_planner::{Cluster, Watch, agreed_time, census, plan};
 
 use crate::TICK;
+use crate::audit::SEATS;
 
 /// A command on its way to whoever leads. Its sender repeats it until the ticket is answered.
 #[derive(Clone)]
@@ -45,6 +48,7 @@ pub struct Hearsay {
     pub present: BTreeSet<NodeId>,
     pub ready: BTreeSet<NodeId>,
     pub voters: usize,
+    pub does_probe_fail: bool,
     pub wall_clocks: Vec<Timestamp>,
 }
 
@@ -122,7 +126,14 @@ impl Raft {
         office.heard.extend(hearsay.present.iter().map(|node| (*node, tenure)));
         office.time = agreed_time(office.time + TICK, hearsay.wall_clocks, hearsay.voters);
         let mut batch = Batch { time: office.time, age: office.age + tenure, commands: Vec::new() };
-        let judgments = office.watch.review(truth, &office.heard, tenure, batch.age);
+        let mut judgments = office.watch.review(truth, &office.heard, tenure, batch.age);
+        let (license, feature) =
+            (name("matlab"), Feature { issued: Some(SEATS), ..Feature::default() });
+        let reading = if hearsay.does_probe_fail { Err("down".into()) } else { Ok(&feature) };
+        let found = Arc::new(census(&license, reading, [truth; 2]));
+        let is_news = truth.policy().licenses[&license].probe.is_some()
+            && office.draft.census(&license) != Some(&found);
+        judgments.extend(is_news.then_some(Command::Counted(license, found)));
         let arrived = self.mail.extract_if(.., |(due, _)| *due <= now).map(|(_, letter)| letter);
 
         office.draft.begin_batch(batch.time, batch.age);
@@ -135,8 +146,14 @@ impl Raft {
             batch.commands.push(letter.command);
             tickets.push(letter.ticket);
         }
+        let sample = |node: &NodeId| {
+            let held_bytes =
+                truth.grants_on(*node).map(|(id, _)| (id, id.0 % 5 * (100 << 20))).collect();
+            (*node, Sample { held_bytes, ..Sample::default() })
+        };
+        let samples = hearsay.ready.iter().map(sample).collect();
         let cluster =
-            Cluster { ready: hearsay.ready, voters: hearsay.voters, ..Cluster::default() };
+            Cluster { ready: hearsay.ready, voters: hearsay.voters, samples, ..Cluster::default() };
         batch.commands.extend(plan(&mut office.draft, &cluster).commands);
         if !batch.commands.is_empty() {
             office.in_flight.push_back((batch, tickets));

@@ -29,6 +29,7 @@ pub struct Keeper {
     /// It only holds a wide job's steps, until it is dismissed.
     pub is_outpost: bool,
     pub is_dismissed: bool,
+    pub is_suspended: bool,
     pub is_frozen: bool,
     /// Its own process is gone, and only its journal tells what it did.
     pub is_dead: bool,
@@ -55,6 +56,7 @@ impl Keeper {
             cancelled: TaskSet::default(),
             is_outpost,
             is_dismissed: false,
+            is_suspended: false,
             is_frozen: false,
             is_dead: false,
             is_flushed: false,
@@ -94,7 +96,9 @@ impl Keeper {
         if std::mem::replace(&mut self.is_frozen, is_frozen) != is_frozen {
             audit.count(if is_frozen { "freeze" } else { "thaw" });
         }
-        if is_frozen {
+        let is_ending = self.is_dismissed
+            || self.current.is_some_and(|(task, _)| self.cancelled.contains(task));
+        if is_frozen || (self.is_suspended && !is_ending) {
             return;
         }
         if self.is_outpost {

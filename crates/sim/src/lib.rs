@@ -57,7 +57,15 @@ mod tests {
         println!("{count} seeds from {first} held, through {total:?}");
         // A simulation in which nothing goes wrong proves nothing.
         let faults = ["election", "freeze", "thaw", "expiry", "rerun", "refusal", "reboot", "void"];
-        for event in faults.into_iter().chain(["range", "promise kept", "dismissal"]) {
+        for event in faults.into_iter().chain([
+            "range",
+            "promise kept",
+            "dismissal",
+            "loan",
+            "turn",
+            "eviction",
+            "probe failure",
+        ]) {
             assert!(count < 100 || total.contains_key(event), "no {event} ever came about");
         }
     }

@@ -190,7 +190,10 @@ impl Node {
                 Action::Extend(id, limit) => self.direct(id, |keeper| keeper.time_limit = limit),
                 Action::Kill(id) => self.direct(id, Keeper::kill),
                 Action::Dismiss(id) => self.direct(id, |keeper| keeper.is_dismissed = true),
-                Action::Evict(id) => self.direct(id, |keeper| {
+                Action::Suspend(id, is_suspended) => {
+                    self.direct(id, |keeper| keeper.is_suspended = is_suspended)
+                }
+                Action::Evict(id) | Action::Preempt(id, _) => self.direct(id, |keeper| {
                     keeper.progress.evicted = true;
                     keeper.kill();
                 }),

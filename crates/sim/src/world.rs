@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use rota_format::{decode, encode};
 use rota_ledger::testing::Lab;
-use rota_ledger::{Command, Ledger};
+use rota_ledger::{Command, Ledger, Taker};
 use rota_model::Timestamp;
 
 use crate::audit::{Audit, SEATS, ensure};
@@ -27,10 +27,11 @@ enum Fault {
     Sleep,
     KeeperDeath,
     Misfit,
+    ProbeFailure,
 }
 
 /// The first three must disturb no job.
-const FAULTS: [Fault; 11] = {
+const FAULTS: [Fault; 12] = {
     use Fault::*;
     [
         Election,
@@ -44,8 +45,19 @@ const FAULTS: [Fault; 11] = {
         Sleep,
         KeeperDeath,
         Misfit,
+        ProbeFailure,
     ]
 };
+
+/// Only the last may run a job twice.
+const RULES: [&str; 4] = [
+    "",
+    "class = [{ name = 'all', slice = '1s' }]",
+    "licenses.matlab.probe.command = ['lmstat']
+     class = [{ name = 'short', when.max_time = '2s', preempts = ['long'] }, { name = 'long', max_suspended = '20s' }]",
+    "licenses.matlab.probe.command = ['lmstat']
+     class = [{ name = 'short', when.max_time = '5s', preempts = ['long'] }, { name = 'long', slice = '2s', max_suspended = '1m', on_preempt = ['suspend', 'requeue'] }]",
+];
 
 pub struct World {
     now: Duration,
@@ -60,6 +72,7 @@ pub struct World {
     faults: Vec<Fault>,
     is_calm: bool,
     election_due: bool,
+    probe_fails_until: Duration,
 }
 
 impl World {
@@ -73,7 +86,8 @@ impl World {
         let faults = faults.filter(|_| !is_fair).collect();
         let mut lab = Lab::new(&vec![2; size]);
         let lease = if is_gentle { 300 } else { rng.u8(1..=4).into() };
-        lab.set_policy(&format!("node_lease = '{lease}s'\nkill_grace = '0s'\npromise_after = '1s'\nlicenses.matlab.total = {SEATS}"));
+        let rules = RULES[rng.usize(..if is_gentle { 3 } else { RULES.len() })];
+        lab.set_policy(&format!("node_lease = '{lease}s'\nkill_grace = '0s'\npromise_after = '1s'\nlicenses.matlab.total = {SEATS}\n{rules}"));
         let nodes =
             lab.ledger.members().map(|(id, member)| Node::new(id, member.host.clone(), &mut rng));
         let (nodes, mut raft, mut audit) =
@@ -92,6 +106,7 @@ impl World {
             faults,
             is_calm: false,
             election_due: true,
+            probe_fails_until: Duration::ZERO,
         }
     }
 
@@ -122,6 +137,7 @@ impl World {
             Fault::Pause => node.stopped_until = until,
             Fault::Sleep => node.asleep_until = until,
             Fault::KeeperDeath => _ = node.keepers.values_mut().next().map(|keeper| keeper.die()),
+            Fault::ProbeFailure => self.probe_fails_until = until,
             Fault::Misfit => node.misfit_until = until,
         }
     }
@@ -183,6 +199,7 @@ impl World {
                 present: heard().map(|node| node.id).collect(),
                 ready: heard().filter(is_fit).map(|node| node.id).collect(),
                 voters: self.voters,
+                does_probe_fail: now < self.probe_fails_until,
                 wall_clocks: clocks
                     .map(|node| Timestamp::default() + now + node.clock_offset)
                     .collect(),
@@ -203,6 +220,20 @@ impl World {
                 matches!((command, verdict), (Command::Expire { .. }, Ok(_)))
             }) {
                 self.audit.count("expiry");
+            }
+            for (command, _) in self.raft.log[at]
+                .commands
+                .iter()
+                .zip(&applied.verdicts)
+                .filter(|(_, it)| it.is_ok())
+            {
+                self.audit.count(match command {
+                    Command::Switch { taker: Taker::Job(_), .. } => "loan",
+                    Command::Switch { .. } => "turn",
+                    Command::Evict { .. } => "eviction",
+                    Command::Counted(_, census) if census.trouble.is_some() => "probe failure",
+                    _ => continue,
+                });
             }
             self.audit.committed(&self.raft.states[at], &self.raft.states[at + 1], applied)?;
         }

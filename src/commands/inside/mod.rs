@@ -89,14 +89,16 @@ fn own_name() -> String {
     user.map_or_else(|| Uid::effective().to_string(), |user| user.name)
 }
 
-/// Of several jobs with one name, the newest that runs.
+/// Of several jobs with one name, the newest that runs. ssh gives a name in lower case.
 fn find(client: &mut Client, Which { job, on }: Which) -> Result<Spot> {
     let target = match job.parse() {
         Ok(target) => target,
         Err(_) => {
             let own = client.jobs(false, Some(own_name()))?.jobs.value;
-            let named = own.into_iter().filter(|it| it.name == job);
-            let found = named.max_by_key(|it| it.state == JobState::Running).map(|it| it.target);
+            let named = own.into_iter().filter(|it| it.name.eq_ignore_ascii_case(&job));
+            let found = named
+                .max_by_key(|it| (it.name == job, it.state == JobState::Running))
+                .map(|it| it.target);
             found.ok_or_else(|| {
                 Error::Usage(format!(
                     "you have no unfinished job named {job}; `rota jobs` lists them"

@@ -35,7 +35,13 @@ pub fn run(Run { needs, files, pty, command }: Run) -> Result {
     thread::spawn(move || heed(signals, job, &for_signals));
     explain_delay(job.into());
     let _bar = travels.then(|| wait::TransferBar::follow(job.into()));
-    join(client, &Spot { target: job.into(), node: None }, Door::Main, &session, pty)
+    join(
+        client,
+        &Spot { target: job.into(), node: None },
+        Door::Main { is_return: false },
+        &session,
+        pty,
+    )
 }
 
 /// After a cancel the job's last output still arrives. A further signal does not wait for it.

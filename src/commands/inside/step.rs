@@ -180,7 +180,7 @@ struct Lines {
 impl Lines {
     fn pass(&mut self, stream: usize, bytes: &[u8], out: &mut impl Write) -> io::Result<()> {
         let text = &mut self.unfinished[stream];
-        text.extend_from_slice(bytes);
+        text.extend_from_slice(if bytes.is_empty() && !text.is_empty() { b"\n" } else { bytes });
         // A progress bar ends its lines with a carriage return.
         let whole = match text.iter().rposition(|byte| b"\r\n".contains(byte)) {
             _ if self.is_alone || bytes.is_empty() => text.len(),

@@ -79,7 +79,7 @@ impl Ledger {
         let old = self.grant(id).ok_or(Refusal::Outdated)?.clone();
         let (time_limit, class) = (job.shape.time_limit, job.shape.class.clone());
         let ends = [old.shape.time_limit, time_limit]
-            .map(|limit| old.granted_at + limit.unwrap_or(ENDLESS));
+            .map(|limit| old.granted_at + old.suspended_for + limit.unwrap_or(ENDLESS));
         if ends[1] <= ends[0] {
             let is_harmless = ends[1] == ends[0] || !job.queued.is_empty();
             return Refusal::invalid_unless(
@@ -88,10 +88,13 @@ impl Ledger {
             );
         }
         let shape = Arc::new(Shape { time_limit, class, ..Shape::clone(&old.shape) });
-        let until = old.granted_at + shape.length(self.policy());
+        let until = old.granted_at + old.suspended_for + shape.length(self.policy());
         self.index.set_grant(id, &old, false, &self.state.policy);
         let grant = Grant { shape, until, extensions: old.extensions.saturating_add(1), ..old };
         let obstacle = match ends[0] <= self.now() {
+            _ if grant.suspension.is_some() || grant.dismissal.is_some() => {
+                Some("it is giving way just now; try again when it runs".into())
+            }
             true => Some("its time is up already".into()),
             false => self.obstacle_to(&grant),
         };

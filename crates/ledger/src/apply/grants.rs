@@ -2,23 +2,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::{
-    Cause, Exit, GrantId, Io, JobId, JobState, NodeId, Progress, Refusal, TaskResult, TaskSet,
-    Timestamp,
+    Cause, Exit, GrantId, Io, JobId, JobState, Measure, NodeId, Progress, Refusal, TaskResult,
+    TaskSet, Timestamp,
 };
 
 use super::ensure_current;
-use crate::{Crew, Ending, Grant, Job, Keep, Ledger, Outpost, Part, Placement, QUICK, Run};
+use crate::{Crew, Ending, Grant, Job, Keep, Ledger, Meter, Outpost, Part, Placement, QUICK, Run};
 
 impl Ledger {
     /// A planner's bug, or a deposed leader's plan, stops here.
-    pub(super) fn place(&mut self, placement: &Placement) -> Result<(), Refusal> {
+    pub(super) fn place(
+        &mut self,
+        placement: &Placement,
+        is_squeezed: bool,
+    ) -> Result<(), Refusal> {
         let Placement { job: job_id, ref tasks, node, boot, cards, ref others, leased } =
             *placement;
         let job = self.state.jobs.get(&job_id).ok_or(Refusal::Outdated)?;
         let member = self.member(node).ok_or(Refusal::Outdated)?;
         let first = tasks.first().ok_or(Refusal::Outdated)?;
         let sites = [&[(node, cards)], &others[..]].concat();
-        let parts = self.parts(&job.shape, &sites).ok_or(Refusal::Outdated)?;
+        let mut parts = self.parts(&job.shape, &sites).ok_or(Refusal::Outdated)?;
+        for part in parts.iter_mut().filter(|_| is_squeezed) {
+            *part =
+                part.squeezed_into(&job.shape, self.free(&Meter::Box(part.node, Measure::Memory)));
+        }
+        ensure_current(job.expiry().is_none_or(|expiry| self.now() <= expiry))?;
         ensure_current(member.host.boot == boot)?;
         ensure_current(
             sites.iter().all(|(node, _)| self.member(*node).is_some_and(|it| it.takes_work())),
@@ -40,6 +49,12 @@ impl Ledger {
             crew: (!others.is_empty()).then(|| crew.into()),
             is_delivering: false,
             is_spent: false,
+            suspension: None,
+            dismissal: None,
+            resumed_at: now,
+            suspended_for: Duration::ZERO,
+            lent_for: Duration::ZERO,
+            preemptions: job.past_preemptions(tasks),
             job: job_id,
             node,
             boot,
@@ -102,19 +117,19 @@ impl Ledger {
         self.stop_charging(&grant);
     }
 
-    fn stop_charging(&mut self, grant: &Grant) {
+    pub(super) fn stop_charging(&mut self, grant: &Grant) {
         let (now, half_life) = (self.now(), self.policy().half_life);
-        if !grant.is_spent {
+        if !grant.is_spent && grant.suspension.is_none() {
             self.account_mut(&grant.shape.user).vacate(grant.width, now, half_life);
         }
     }
 
     /// Stores a grant that has changed and is not over.
-    fn revise(&mut self, id: GrantId, mut grant: Grant) {
+    pub(super) fn revise(&mut self, id: GrantId, mut grant: Grant) {
         if grant.is_delivering && grant.outposts().next().is_none() {
             self.stop_charging(&grant);
             // Nothing is left to freeze, and the outputs are worth waiting for.
-            (grant.is_spent, grant.lease) = (true, None);
+            (grant.is_spent, grant.lease, grant.suspension) = (true, None, None);
         }
         let grant = Arc::new(grant);
         if let Some(old) = self.state.grants.insert(id, grant.clone()) {
@@ -161,6 +176,9 @@ impl Ledger {
         });
         if progress.ended {
             self.release(id);
+            if progress.was_denied {
+                self.pause_seats(&grant);
+            }
             let results = progress.results.values().map(TaskSet::len).sum();
             if let Some(time) = progress.run_time.checked_div(results) {
                 let (limit, cpus) = (grant.shape.time_limit, grant.shape.demand.least_cpus());
@@ -175,6 +193,17 @@ impl Ledger {
         } else {
             self.revise(id, grant);
         }
+    }
+
+    /// Or the task would lose the same race again, before the probe has seen why.
+    fn pause_seats(&mut self, grant: &Grant) {
+        let races = grant
+            .shape
+            .licenses(&self.state.policy)
+            .filter_map(|(name, it)| Some((name, it.lost_race.as_ref()?)));
+        self.state
+            .seat_pauses
+            .extend(races.map(|(name, race)| (name.clone(), self.state.now + race.pause)));
     }
 
     /// `time` is what each task took.
@@ -244,6 +273,10 @@ impl Ledger {
 /// Moves out of the grant each task whose fate `progress` tells.
 fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress) {
     let (node, attempts) = (Some(grant.node), grant.attempt);
+    if progress.ended {
+        job.preemptions += grant.preemptions.saturating_sub(job.past_preemptions(&grant.tasks));
+        job.denials += u32::from(progress.was_denied);
+    }
     // Until its processes are gone a grant keeps a task, so that a cancel can reach them.
     let mut known = TaskSet::default();
     progress.results.values().for_each(|tasks| known.add(tasks));
@@ -271,7 +304,11 @@ fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress) {
     let result = TaskResult::without_exit(JobState::Cancelled);
     job.end(&grant.tasks.take(&grant.cancelled), Ending { result, node, attempts });
     for task in grant.tasks.iter() {
-        job.interrupt(task, grant.node, !grant.evicted);
+        job.interrupt(task, grant.node, !grant.evicted && !progress.was_denied);
+        job.reruns.entry(task).and_modify(|reruns| {
+            reruns.preemptions = grant.preemptions;
+            reruns.denials += u32::from(progress.was_denied);
+        });
     }
     if job.most_past_attempts() == 0 && job.grants.len() == 1 {
         // Nothing has run after all.

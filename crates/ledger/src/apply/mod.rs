@@ -5,10 +5,12 @@ mod edits;
 mod grants;
 mod members;
 mod notices;
+mod preemption;
 mod promises;
 mod recovery;
 mod requests;
 mod settings;
+mod worth;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -75,7 +77,19 @@ impl Ledger {
             Command::Pardon => self.pardon(),
             Command::Announce { node, host } => self.announce(*node, host)?,
             Command::Suspect(node) => self.suspect(*node)?,
-            Command::Grant(placement) => self.place(placement)?,
+            Command::Grant(placement) => self.place(placement, false)?,
+            Command::Switch { victims, taker } => self.switch(victims, taker)?,
+            Command::Resume(grant) => self.resume(*grant)?,
+            Command::Evict { victims, job, start, sites } => {
+                self.evict(victims, (*job, *start, sites))?
+            }
+            Command::Lapse(job) => self.lapse(*job)?,
+            Command::Counted(license, census) => {
+                ensure_current(
+                    self.policy().licenses.get(license).is_some_and(|it| it.probe.is_some()),
+                )?;
+                self.state.censuses.insert(license.clone(), census.clone());
+            }
             Command::Report { node, life, grant, progress } => {
                 // An earlier daemon may have handed back a grant that a later one has launched.
                 ensure_current(self.member(*node).is_some_and(|member| member.host.life == *life))?;
@@ -138,7 +152,11 @@ impl Ledger {
         if is_finished {
             self.state.counters.finished_jobs += 1;
             let serial = self.state.counters.finished_jobs;
-            self.retired.extend(self.state.jobs.remove(&id).map(|job| Finished { serial, job }));
+            let job = self.state.jobs.remove(&id);
+            job.iter()
+                .filter(|job| is_news && job.spec.worth.is_some())
+                .for_each(|job| self.settle_stake(job));
+            self.retired.extend(job.map(|job| Finished { serial, job }));
         }
     }
 

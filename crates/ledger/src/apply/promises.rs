@@ -77,7 +77,7 @@ impl Ledger {
         Timeline::new(self).next_chance(claims, start, length, &keeps) == Some(start)
     }
 
-    fn reserved_against(&self, shape: &Shape) -> Vec<Keep> {
+    pub(super) fn reserved_against(&self, shape: &Shape) -> Vec<Keep> {
         let closed = self.reservations().filter(|(_, it)| !it.admits(&shape.user, &shape.groups));
         closed.map(|(_, reservation)| Keep::reserved(self, reservation)).collect()
     }

@@ -28,6 +28,16 @@ impl Ledger {
         action.check()?;
         match action {
             Action::Submit(new) => return self.submit(caller, new).map(Outcome::Submitted),
+            Action::Control(verb @ (Verb::Suspend | Verb::Resume | Verb::Requeue), targets) => {
+                return self.handle_all(
+                    caller,
+                    *verb,
+                    targets.iter().map(|target| (*target, u64::MAX)),
+                );
+            }
+            Action::Suspend(targets) => {
+                return self.handle_all(caller, Verb::Suspend, targets.iter().copied());
+            }
             Action::Control(verb, targets) => return self.control(caller, *verb, targets),
             Action::Edit { job, changes, settled } => self.edit(caller, *job, changes, settled)?,
             _ if !caller.is_admin => return Err(Refusal::AdminOnly),
@@ -39,6 +49,7 @@ impl Ledger {
                     self.set_reservation(name, reservation.as_ref())?.into(),
                 ));
             }
+            Action::Jump(job, reason) => self.jump(caller, *job, reason)?,
             Action::Invite { secret, valid_for } => self.invite(*secret, *valid_for),
             Action::SetService { node, service } => self.set_service(node, service)?,
             Action::Reserve { seen, through } => self.reserve(*seen, *through)?,
@@ -54,6 +65,8 @@ impl Ledger {
     }
 
     fn submit(&mut self, caller: &Caller, new: &NewJob) -> Result<JobId, Refusal> {
+        let implied = self.with_implied_licenses(new);
+        let new = implied.as_ref().unwrap_or(new);
         let shape = self.shape_for(caller, new);
         self.check_admissible(&new.spec, &shape)?;
         self.check_queue_room(&shape, new.spec.task_count())?;
@@ -64,6 +77,10 @@ impl Ledger {
         if !new.spec.after.list.is_empty() {
             job.await_all(self.awaited_by(&job, &new.settled)?);
         }
+        if job.spec.worth.is_some() {
+            self.check_worth(&job)?;
+            self.settle_stake(&job);
+        }
         self.state.counters.job_ids += u64::from(new.spec.task_count());
         if self.account(&caller.user).is_none_or(|account| account.groups != job.shape.groups) {
             self.account_mut(&job.shape.user).groups = job.shape.groups.clone();
@@ -72,6 +89,42 @@ impl Ledger {
             new.contents().filter(|content| content.digest == *digest).find_map(|c| c.bytes.clone())
         });
         Ok(id)
+    }
+
+    /// None if the job runs no program whose license it has not asked for.
+    fn with_implied_licenses(&self, new: &NewJob) -> Option<NewJob> {
+        let unasked = self.policy().licenses.iter().filter(|(name, license)| {
+            !license.implied_by.is_empty() && !new.spec.demand.licenses.contains_key(name)
+        });
+        let unasked: Vec<_> = unasked.collect();
+        unasked.first()?;
+        let text = match &new.script {
+            Some(script) => {
+                String::from_utf8_lossy(script.bytes.as_ref().or(self.content(&script.digest))?)
+                    .into_owned()
+            }
+            None => new.spec.command.join(std::ffi::OsStr::new(" ")).to_string_lossy().into_owned(),
+        };
+        let mut new = new.clone();
+        for (name, _) in unasked.into_iter().filter(|(_, license)| license.is_implied_by(&text)) {
+            Arc::make_mut(&mut new.spec).demand.licenses.insert(name.clone(), 1);
+        }
+        Some(new)
+    }
+
+    /// All or nothing.
+    fn handle_all(
+        &mut self,
+        caller: &Caller,
+        verb: Verb,
+        targets: impl Iterator<Item = (Target, u64)>,
+    ) -> Verdict {
+        let (mut next, mut unchanged) = (self.clone(), Vec::new());
+        for (target, held_bytes) in targets {
+            unchanged.extend((!next.handle(caller, verb, target, held_bytes)?).then_some(target));
+        }
+        *self = next;
+        Ok(Outcome::Controlled { unchanged })
     }
 
     /// Jobs that are alike share one.
@@ -95,7 +148,7 @@ impl Ledger {
             match verb {
                 Verb::Cancel => self.cancel(job, &tasks),
                 Verb::Hold => self.change_job(job, |job| job.hold.add(&tasks)),
-                Verb::Release => self.change_job(job, |job| job.hold = job.hold.without(&tasks)),
+                _ => self.change_job(job, |job| job.hold = job.hold.without(&tasks)),
             }
         }
         Ok(Outcome::Controlled { unchanged })
@@ -112,7 +165,7 @@ impl Ledger {
             return match verb {
                 _ if !self.has_issued(target.id) => Err(Refusal::NoSuchJob(target)),
                 Verb::Hold => Err(Refusal::NotWaiting(target)),
-                Verb::Cancel | Verb::Release => Ok(None),
+                _ => Ok(None),
             };
         };
         job.check_access(caller)?;
@@ -122,7 +175,7 @@ impl Ledger {
             Verb::Cancel => meets(&job.queued) || self.grants_of(job).any(|g| meets(&g.tasks)),
             Verb::Hold if meets(&job.queued) => true,
             Verb::Hold => return Err(Refusal::NotWaiting(target)),
-            Verb::Release => meets(&job.hold),
+            _ => meets(&job.hold),
         };
         Ok(changes.then_some((job.id, tasks)))
     }

@@ -16,6 +16,15 @@ impl Ledger {
         effects.voided = self.rebook_after(&Cause::Policy, |ledger| {
             let before = ledger.clone();
             ledger.state.policy = Arc::new(policy.clone());
+            // What another probe has found says nothing.
+            for name in before.state.censuses.keys() {
+                let source = |policy: &Policy| {
+                    policy.licenses.get(name)?.probe.clone().map(|it| (it.command, it.feature))
+                };
+                if source(policy) != source(before.policy()) {
+                    ledger.state.censuses.remove(name);
+                }
+            }
             ledger.reclassify(&before, &mut effects);
             ledger.index = Index::of(&ledger.state);
         });

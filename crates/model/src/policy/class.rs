@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Io, JobSpec, Measure, Name, takes_in};
+use crate::{Io, JobSpec, Measure, Name, Preemption, takes_in};
 
 /// A rule that matches jobs, and what it gives them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,9 @@ pub struct Class {
     pub idle_timeout: Option<Duration>,
     /// What other jobs leave free for this class, less what its jobs are using.
     pub room: Vec<(Measure, u64)>,
+    pub preemption: Preemption,
+    /// Run after a task that exits with 0, which fails if this does. Empty is none.
+    pub check: Vec<String>,
 }
 
 /// A job matches if it meets every condition that is given.

@@ -3,6 +3,8 @@
 mod class;
 mod document;
 mod hours;
+mod license;
+mod preemption;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -15,8 +17,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::class::{Class, Limit, Scope, When};
 pub use self::hours::Hours;
+pub use self::license::{Counting, License, LostRace, Probe};
+pub use self::preemption::{Eviction, Preemption};
 pub use self::source::PolicyError;
-use crate::{Event, Folder, JobSpec, Name, Resources, takes_in};
+use crate::{Credits, Event, Folder, JobSpec, Measure, Name, Resources, takes_in};
 
 /// Stored and sent as the text that the administrator wrote, so comments survive and a new setting
 /// changes no format.
@@ -40,9 +44,12 @@ pub struct Policy {
     pub half_life: Duration,
     /// In thousandths, by user or `@group`.
     weights: BTreeMap<String, u32>,
-    /// The seats of each.
-    pub licenses: BTreeMap<Name, u32>,
+    pub order: Order,
+    pub value: Economy,
+    pub licenses: BTreeMap<Name, License>,
     pub resources: BTreeMap<Name, Supply>,
+    /// For those resources that are measured.
+    pub loads: BTreeMap<Name, Load>,
     pub nodes: BTreeMap<Name, NodeSettings>,
     pub classes: Vec<Class>,
     /// Those of every class, and those on all jobs.
@@ -50,6 +57,45 @@ pub struct Policy {
     pub voters: Voters,
     pub health: Health,
     pub notices: Notices,
+}
+
+/// Within one priority.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    #[default]
+    Fair,
+    Arrival,
+    Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Economy {
+    /// For an hour of one, or of a GiB.
+    pub prices: Vec<(Measure, Credits)>,
+    pub budget: Option<Credits>,
+    /// By user or `@group`, in place of that.
+    budgets: BTreeMap<String, Credits>,
+    /// In which an empty budget fills again.
+    pub period: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Load {
+    pub gauge: Gauge,
+    /// In which a new task's claim fades to nothing.
+    pub decay: Duration,
+    /// The claim of a task that makes none. Without it the load does not hold such a task back.
+    pub default: Option<u32>,
+}
+
+/// All but a command measure in percent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Gauge {
+    CpuBusy,
+    DiskBusy,
+    MemoryPressure,
+    IoPressure,
+    Command(Vec<String>),
 }
 
 /// What every box must pass in order to take work.
@@ -114,6 +160,14 @@ impl Default for Policy {
             alike_folders: Vec::new(),
             half_life: Duration::from_hours(7 * 24),
             weights: BTreeMap::new(),
+            order: Order::Fair,
+            value: Economy {
+                prices: Vec::new(),
+                budget: None,
+                budgets: BTreeMap::new(),
+                period: Duration::from_hours(7 * 24),
+            },
+            loads: BTreeMap::new(),
             licenses: BTreeMap::new(),
             resources: BTreeMap::new(),
             nodes: BTreeMap::new(),
@@ -146,16 +200,31 @@ impl Policy {
 
     /// The user's own, or else the largest of their groups', or else 1.
     pub fn weight(&self, user: &str, groups: &[String]) -> f64 {
-        let entries = self.weights.iter().filter(|(entry, _)| takes_in(entry, user, groups));
-        let best = entries.map(|(entry, weight)| (!entry.starts_with('@'), *weight)).max();
-        best.map_or(1.0, |(_, thousandths)| f64::from(thousandths) / 1000.0)
+        entry_for(&self.weights, user, groups)
+            .map_or(1.0, |thousandths| f64::from(thousandths) / 1000.0)
+    }
+
+    pub fn budget(&self, user: &str, groups: &[String]) -> Option<Credits> {
+        entry_for(&self.value.budgets, user, groups).or(self.value.budget)
+    }
+
+    /// Whether any running job can be made to give way.
+    pub fn preempts(&self) -> bool {
+        self.classes
+            .iter()
+            .any(|it| !it.preemption.preempts.is_empty() || it.preemption.slice.is_some())
+    }
+
+    /// Whether this is a license of which several tasks can have one seat.
+    pub fn is_shared(&self, name: &Name) -> bool {
+        self.licenses.get(name).is_some_and(|license| license.count != Counting::Job)
     }
 
     /// How much the cluster has of a license, or of a resource that is not counted box by box.
     pub fn total(&self, name: &Name) -> u32 {
         match self.resources.get(name) {
             Some(Supply::Total(total)) => *total,
-            _ => self.licenses.get(name).copied().unwrap_or(0),
+            _ => self.licenses.get(name).map_or(0, |license| license.total.unwrap_or(u32::MAX)),
         }
     }
 
@@ -211,6 +280,16 @@ impl Policy {
             || !self.health.command.is_empty()
             || self.node(node).is_some_and(is_guarded)
     }
+}
+
+/// The user's own, or else the largest of their groups'.
+fn entry_for<T: Copy + Ord>(
+    entries: &BTreeMap<String, T>,
+    user: &str,
+    groups: &[String],
+) -> Option<T> {
+    let theirs = entries.iter().filter(|(entry, _)| takes_in(entry, user, groups));
+    theirs.map(|(entry, amount)| (!entry.starts_with('@'), *amount)).max().map(|(_, amount)| amount)
 }
 
 impl From<Policy> for String {

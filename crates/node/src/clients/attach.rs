@@ -89,7 +89,8 @@ impl Session {
         rx: &mut Receiver,
         tx: &mut Sender,
     ) -> Result<(), Halt> {
-        let ((job, place), is_main) = (self.place(spot).await?, knock.door == Door::Main);
+        let ((job, place), is_main) =
+            (self.place(spot).await?, matches!(knock.door, Door::Main { .. }));
         Refusal::invalid_unless(
             !is_main || job.spec.io == Io::Attached,
             "the job writes to a file; use `rota logs`",
@@ -97,7 +98,7 @@ impl Session {
 
         let (to_keeper, mut packets) = mpsc::channel(64);
         let (to_client, mut replies) = mpsc::channel(4);
-        let is_welcome = AtomicBool::new(false);
+        let is_welcome = AtomicBool::new(knock.door == Door::Main { is_return: true });
         let work = async {
             let wait = async {
                 if is_main {
@@ -149,7 +150,8 @@ impl Session {
         (packets, to_client): (&mut mpsc::Receiver<Packet>, &mpsc::Sender<Reply>),
         is_welcome: &AtomicBool,
     ) -> Result<(), Halt> {
-        let (node, target, is_main) = (&self.node, place.target, knock.door == Door::Main);
+        let (node, target, is_main) =
+            (&self.node, place.target, matches!(knock.door, Door::Main { .. }));
         let (mut gone, mut in_touch_at) = (None, Instant::now());
         loop {
             // A grant that never ran is followed by another.

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use rota_format::Sender;
 use rota_ledger::Job;
 use rota_model::api::{Failure, Reading, Reply};
-use rota_model::{JobId, JobView, Target, Transfer, Usage};
+use rota_model::{JobId, JobView, Refusal, Target, Transfer, Usage};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Halt, Session};
@@ -49,7 +49,7 @@ impl Session {
             let is_wanted = with_outlook && view.reason.is_some();
             detail.outlook =
                 reasons.filter(|_| is_wanted).map(|reasons| reasons.outlook(&job, task));
-            let running = read.ledger.grants_of(&job).map(|grant| read.at.since(grant.granted_at));
+            let running = read.ledger.grants_of(&job).map(|grant| grant.run_time(read.at));
             (detail.usage, detail.run_time) =
                 (detail.usage.and(live), running.fold(detail.run_time, Duration::saturating_add));
             detail.transfer = transfer.filter(|_| detail.private.is_some());
@@ -61,7 +61,7 @@ impl Session {
     }
 
     /// What the job's running tasks have used and carried, as far as their boxes answer.
-    async fn live_usage(&self, read: &Read, job: &Job) -> (Usage, Option<Transfer>) {
+    pub(super) async fn live_usage(&self, read: &Read, job: &Job) -> (Usage, Option<Transfer>) {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for (id, grant) in job.grants.iter().filter_map(|id| Some((*id, read.ledger.grant(*id)?))) {
             grant.keepers().for_each(|(node, _)| by_node.entry(node).or_default().push(id));
@@ -81,6 +81,36 @@ impl Session {
             usages.into_iter().fold(Usage::default(), Usage::and),
             transfers.into_iter().flatten().reduce(Transfer::and),
         )
+    }
+
+    /// Straight to the keepers, since a signal that came twice would not be the same.
+    pub(super) async fn signal(&self, target: Target, signal: u8) -> Result<Reply, Halt> {
+        let (node, read) = (&self.node, self.node.read().await);
+        let job = self.find(&read, target).await?;
+        job.check_access(&node.caller(&self.visitor, read.ledger.policy()).await)?;
+        let task = job.task_named(target)?;
+        let grants = job.grants.iter().filter_map(|id| Some((*id, read.ledger.grant(*id)?)));
+        let grants: Vec<_> = grants
+            .filter(|(_, it)| task.is_none_or(|task| it.tasks.first() == Some(task)))
+            .collect();
+        Refusal::invalid_unless(
+            !grants.is_empty(),
+            &format!("job {target} is not running; see `rota why {target}`"),
+        )?;
+        for (id, on) in grants.into_iter().map(|(id, grant)| (id, grant.node)) {
+            let is_taken = match on == node.id {
+                true => node.signal_here(id, signal).await.is_ok(),
+                false => node.ask(on, &Call::Signal(id, signal)).await.unwrap_or(false),
+            };
+            if !is_taken {
+                let text = format!(
+                    "job {target} cannot be reached on {} just now; try again",
+                    read.ledger.node_name(on)
+                );
+                return Err(Failure::Unavailable(text).into());
+            }
+        }
+        Ok(Reply::End)
     }
 
     /// Without a quorum, a job that this node has not heard of may exist all the same.

@@ -145,6 +145,13 @@ impl Session {
             Request::Jobs { all, user } => self.list(all, user, tx).await?,
             Request::Wait(target) => while_listening(rx, self.wait(target, Some(tx))).await?,
             Request::Logs(request) => while_listening(rx, self.send_logs(request, tx)).await?,
+            Request::Signal(target, signal) => self.signal(target, signal).await?,
+            Request::Licenses => {
+                let read = node.read().await;
+                Reply::Licenses(
+                    blocking(move || read.label(views::seats(&read.ledger.at(read.at)))).await,
+                )
+            }
             Request::Pause(span) => self.pause(span).await?,
             Request::StopHere(targets) => self.stop_here(&targets).await?,
             Request::Backup => self.back_up(tx).await?,

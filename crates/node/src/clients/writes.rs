@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rota_format::encode;
 use rota_ledger::{Action, Applied, Awaited, Batch, Caller, Command, Content, Ledger, NewJob};
-use rota_model::api::{Failure, Outcome, Reply, Submission, Write};
+use rota_model::api::{Failure, Outcome, Reply, Submission, Verb, Write};
 use rota_model::{Blob, Dependency, Refusal, RequestId};
 use rota_transport::{Invitation, random, sha256};
 
@@ -16,7 +16,18 @@ const INVITATION_ADDRESSES: usize = 5;
 
 impl Session {
     pub(super) async fn write(&self, id: RequestId, write: Write) -> Result<Outcome, Failure> {
-        self.act(id, action(write, &self.node.host.name)).await
+        let Write::Control(Verb::Suspend, targets) = write else {
+            return self.act(id, action(write, &self.node.host.name)).await;
+        };
+        let (read, mut weighed) = (self.node.read().await.fresh()?, Vec::new());
+        for target in targets {
+            let held = match read.ledger.job(target.id) {
+                Some(job) => self.live_usage(&read, job).await.0.peak_bytes,
+                None => 0,
+            };
+            weighed.push((target, held));
+        }
+        self.act(id, Action::Suspend(weighed)).await
     }
 
     /// Makes a write on a copy of the ledger.
@@ -126,6 +137,7 @@ fn action(write: Write, here: &str) -> Action {
             Action::Submit(NewJob { spec: Arc::new(spec), held, script, environment, settled })
         }
         Write::Control(verb, targets) => Action::Control(verb, targets),
+        Write::Jump(job, reason) => Action::Jump(job, reason),
         Write::Edit(job, changes) => Action::Edit { job, changes, settled },
         Write::SetPolicy(policy) => Action::SetPolicy(policy),
         Write::SetService { node, service } => Action::SetService { node, service },

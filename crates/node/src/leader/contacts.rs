@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rota_model::{Condition, NodeId, Presence, Timestamp};
+use rota_model::{Condition, Name, NodeId, Presence, Timestamp};
 use rota_planner::{Cluster, Sighting};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
@@ -22,7 +22,7 @@ const PRESENT_WITHIN: Duration = Duration::from_millis(1500);
 /// An older reading may be of a clock that has since been set.
 const CLOCK_READ_WITHIN: Duration = Duration::from_secs(5);
 
-/// Its receivers wake when a node comes back or its condition changes, not at each pulse.
+/// Its receivers wake when a node comes back or its condition or its sample changes, not at each pulse.
 #[derive(Default)]
 pub(crate) struct Contacts(watch::Sender<BTreeMap<NodeId, (Instant, Pulse)>>);
 
@@ -30,13 +30,19 @@ impl Contacts {
     pub fn note(&self, node: NodeId, pulse: Pulse) {
         self.0.send_if_modified(|heard| {
             let is_same = |(at, last): &(Instant, Pulse)| {
-                (&last.condition, &last.withheld) == (&pulse.condition, &pulse.withheld)
+                (&last.condition, &last.withheld, &last.sample)
+                    == (&pulse.condition, &pulse.withheld, &pulse.sample)
                     && at.elapsed() < READY_WITHIN
             };
             let is_news = !heard.get(&node).is_some_and(is_same);
             heard.insert(node, (Instant::now(), pulse));
             is_news
         });
+    }
+
+    /// For other news that the planner should hear.
+    pub fn wake(&self) {
+        self.0.send_modify(|_| {});
     }
 
     pub fn subscribe(&self) -> watch::Receiver<impl Sized + use<>> {
@@ -68,12 +74,12 @@ impl Node {
     }
 
     /// What may be given out.
-    pub(super) fn cluster(&self) -> Cluster {
+    pub(super) fn cluster(&self, unprobed: BTreeSet<Name>) -> Cluster {
         let present = self
             .pulses(READY_WITHIN)
             .into_iter()
             .map(|(id, pulse)| (id, pulse.presence(Timestamp(0))));
-        cluster(&present.collect(), self.raft.voter_ids().count())
+        cluster(&present.collect(), self.raft.voter_ids().count(), unprobed)
     }
 
     pub(super) fn present(&self, now: Timestamp) -> BTreeMap<NodeId, Presence> {

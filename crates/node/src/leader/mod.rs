@@ -2,6 +2,7 @@
 
 mod contacts;
 pub(crate) mod herald;
+pub(crate) mod probes;
 mod sequencer;
 mod steward;
 
@@ -13,7 +14,7 @@ use std::time::Duration;
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use rota_ledger::{Command, Verdict};
-use rota_model::{NodeId, Presence, Timestamp};
+use rota_model::{Name, NodeId, Presence, Timestamp};
 use rota_planner::{Watch, agreed_time};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
@@ -35,6 +36,8 @@ pub(crate) struct Office {
     /// The cluster's time, and when it was that.
     clock: Mutex<(Timestamp, Instant)>,
     proposals: mpsc::Sender<Proposal>,
+    /// How long the last answer of each license's probe may be trusted.
+    fresh_until: Mutex<BTreeMap<Name, Instant>>,
 }
 
 /// Why a proposal has no verdict.
@@ -51,6 +54,7 @@ pub(crate) struct Barrier {
     pub at: Timestamp,
     pub present: BTreeMap<NodeId, Presence>,
     pub electorate: BTreeSet<NodeId>,
+    pub unprobed: BTreeSet<Name>,
 }
 
 impl Office {
@@ -94,7 +98,13 @@ impl Node {
         let configs = [&metrics.membership_config, &metrics.committed_membership_config];
         let electorate = configs.into_iter().flat_map(|config| config.voter_ids()).collect();
         let at = office.now(self);
-        Some(Barrier { index, at, present: self.present(at), electorate })
+        Some(Barrier {
+            index,
+            at,
+            present: self.present(at),
+            electorate,
+            unprobed: office.unprobed(&self.replica.borrow().ledger),
+        })
     }
 }
 
@@ -118,11 +128,13 @@ async fn lead(node: &Arc<Node>) -> Infallible {
         age: node.ledger().age(),
         clock: Mutex::new((node.ledger().now(), began)),
         proposals,
+        fresh_until: Mutex::default(),
     });
     node.office.send_replace(Some(office.clone()));
     tokio::select! {
         never = sequencer::run(node, &office, queue) => never,
         never = steward::run(node, began) => never,
+        never = probes::run(node, &office) => never,
         never = herald::run(node) => never,
         never = watch_leases(node, &office) => never,
     }

@@ -126,7 +126,7 @@ async fn compose(
             break;
         }
     }
-    let (next, Plan { commands, wake_at }) = plan_on_the_living(node, &next).await;
+    let (next, Plan { commands, wake_at }) = plan_on_the_living(node, office, &next).await;
     batch.commands.extend(commands);
     if !batch.commands.is_empty() {
         *draft = next;
@@ -135,8 +135,8 @@ async fn compose(
 }
 
 /// A grant to a node that died a moment ago would be stuck for a whole lease.
-async fn plan_on_the_living(node: &Arc<Node>, ledger: &Ledger) -> (Ledger, Plan) {
-    let mut cluster = node.cluster();
+async fn plan_on_the_living(node: &Arc<Node>, office: &Office, ledger: &Ledger) -> (Ledger, Plan) {
+    let mut cluster = node.cluster(office.unprobed(ledger));
     let since = Instant::now() - SIGN_OF_LIFE;
     loop {
         let mut planned = ledger.clone();

@@ -13,7 +13,7 @@ use rota_files::{Landing, Missing, Trouble};
 use rota_format::Link;
 use rota_keeper::{Errand, Order, PorterNews};
 use rota_ledger::{Job, Ledger};
-use rota_model::{GrantId, NodeId, OutputPattern, TaskNames, Transfer};
+use rota_model::{Folder, GrantId, NodeId, OutputPattern, TaskNames, Transfer};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
@@ -58,7 +58,8 @@ impl Trip {
         let landing = Landing {
             tag: job.id.0 + if load == Load::SharedInputs { 0 } else { task.into() },
             spares_since: (load == Load::Outputs).then_some(luggage.packed_at),
-            is_read_only: load == Load::SharedInputs,
+            folders: luggage.folders.clone(),
+            is_shared: load == Load::SharedInputs,
         };
         Some(Self { grant, load, job, names, landing })
     }
@@ -75,11 +76,17 @@ impl Trip {
 
 impl Node {
     /// A link to a porter's news, and one to its wire.
-    async fn porter(self: &Arc<Self>, job: &Job, errand: Errand) -> io::Result<(Link, Link)> {
+    async fn porter(
+        self: &Arc<Self>,
+        job: &Job,
+        errand: Errand,
+        folder: Option<Folder>,
+    ) -> io::Result<(Link, Link)> {
         let order = Order::Carry {
             account: self.account(&job.owner).await?,
             umask: job.spec.umask,
             errand,
+            folder,
         };
         let (wire, theirs) = tokio::net::UnixStream::pair()?;
         let theirs = theirs.into_std()?;
@@ -98,10 +105,22 @@ impl Node {
         let read = self.read().await.fresh().map_err(|failure| failure.to_string())?;
         let trip = Trip::new(&read.ledger, grant, holder, load).ok_or("the attempt is over")?;
         let errand = trip.errand(trip.job.spec.workdir.clone().into(), true);
-        self.porter(&trip.job, errand)
-            .await
-            .map(|(_, wire)| wire)
-            .map_err(|error| error.to_string())
+        let folder =
+            trip.job.spec.folder.as_deref().filter(|it| it.may_differ_for(self.site.viewpoint));
+        let (mut news, wire) =
+            self.porter(&trip.job, errand, folder.cloned()).await.map_err(|it| it.to_string())?;
+        let node = self.clone();
+        // What a broken delivery has left is of use only while the grant lasts.
+        tokio::spawn(async move {
+            let gone = async { while news.rx.recv::<PorterNews>().await.is_ok() {} };
+            tokio::select! {
+                () = gone => return,
+                () = node.until(|ledger| ledger.has_released(grant, holder).then_some(())) => {}
+            }
+            let _ = news.tx.send(&()).await;
+            while news.rx.recv::<PorterNews>().await.is_ok() {}
+        });
+        Ok(wire)
     }
 
     /// One try. `top` is the job's folder on this box.
@@ -121,7 +140,8 @@ impl Node {
             }
         };
         let far = far.map_err(Trouble::Cut)?;
-        let (news, wire) = self.porter(job, trip.errand(top, false)).await.map_err(Trouble::cut)?;
+        let (news, wire) =
+            self.porter(job, trip.errand(top, false), None).await.map_err(Trouble::cut)?;
         let pass = async {
             wire.splice(far).await;
             std::future::pending().await

@@ -101,8 +101,22 @@ impl Supervisor {
                 )
             {}
         };
+        let deliver = async {
+            // Only a wide job's other boxes can tell whether its result stands.
+            let stands = node.until(|ledger| match ledger.grant(grant) {
+                Some(held) => {
+                    held.is_spent.then(|| held.crew.iter().all(|crew| !crew.discards(result)))
+                }
+                None => Some(false),
+            });
+            if stands.await {
+                node.deliver(&trip, top, !is_cancelled).await
+            } else {
+                Some(Vec::new())
+            }
+        };
         let delivered = tokio::select! {
-            delivered = node.deliver(&trip, top, !is_cancelled) => delivered,
+            delivered = deliver => delivered,
             () = given_up => None,
         };
         let mut notes = delivered.unwrap_or_else(|| {
@@ -141,7 +155,7 @@ impl Node {
         }
         drop(are_here);
         let (news, _) =
-            self.porter(&own.job, Errand::Link { from, to }).await.map_err(Trouble::cut)?;
+            self.porter(&own.job, Errand::Link { from, to }, None).await.map_err(Trouble::cut)?;
         self.follow_porter(grant, news).await.map(drop)
     }
 

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use rota_ledger::{Caller, Grant, Job, Ledger};
+use rota_ledger::{Caller, Dismissal, Grant, HORIZON, Job, Ledger, Suspension, Yield};
 use rota_model::{
     Condition, Exit, Io, JobDetail, JobState, JobView, NodeId, OutputPattern, Private, Reason,
     Target, TaskGroup, TaskNames, TaskSet,
@@ -85,8 +85,10 @@ pub(crate) fn job(
         .filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)))
         .find_map(|grant| grant.stuck.clone());
     let lost = grant.and_then(|grant| Some(grant.crew.as_ref()?.mishap.as_ref()?.0));
-    let mut own =
-        ledger.grants_of(job).filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)));
+    let own =
+        || ledger.grants_of(job).filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)));
+    let yielding = own().map(why_it_yields).reduce(Option::and).flatten();
+    let is_suspended = standing.state == JobState::Running && own().all(Grant::is_suspended);
     let reason = match standing.state {
         JobState::Held => Some(Reason::Held),
         state if state.is_final() => None,
@@ -94,7 +96,8 @@ pub(crate) fn job(
         _ if job.queued.is_empty() && ledger.grants_of(job).any(is_stopping) => {
             Some(Reason::Stopping)
         }
-        JobState::Running if job.queued.is_empty() && own.all(|grant| grant.is_delivering) => {
+        JobState::Running if yielding.is_some() => yielding,
+        JobState::Running if job.queued.is_empty() && own().all(|grant| grant.is_delivering) => {
             Some(Reason::Delivering(job.spec.origin.clone()))
         }
         JobState::Running if !is_whole_array => {
@@ -110,11 +113,12 @@ pub(crate) fn job(
         target: Target { id: job.id, index: task.map(|task| job.spec.index_of(task)) },
         name: job.spec.name.clone(),
         user: job.owner.clone(),
-        state: standing.state,
+        state: if is_suspended { JobState::Suspended } else { standing.state },
+        jump: job.jump.clone(),
         exit: standing.exit,
         nodes: nodes.into_iter().map(|node| ledger.node_name(node)).collect(),
         attempts: standing.attempts,
-        tasks: is_whole_array.then(|| job.tally()),
+        tasks: is_whole_array.then(|| ledger.tally(job)),
         reason,
         promise: booking.and_then(|booking| booking.promise()),
         class: shape.class.clone(),
@@ -130,6 +134,19 @@ pub(crate) fn job(
         has_luggage: job.spec.luggage.is_some(),
         detail: None,
     }
+}
+
+fn why_it_yields(grant: &Grant) -> Option<Reason> {
+    if let Some(Dismissal { eviction, to }) = &grant.dismissal {
+        return Some(Reason::Requeueing(*to, eviction.checkpoint.is_some()));
+    }
+    let Suspension { cause, due, .. } = grant.suspension.as_deref()?;
+    Some(match cause {
+        Yield::To(job) => Reason::Lent(*job, due.filter(|due| *due < HORIZON)),
+        Yield::Turn => Reason::Turn,
+        Yield::ByHand { .. } if due.is_some() => Reason::Resuming,
+        Yield::ByHand { user, .. } => Reason::SuspendedBy(user.clone()),
+    })
 }
 
 /// What the ledger says of a job on a node that is down may be long out of date, and it knows
@@ -230,6 +247,13 @@ pub(crate) fn detail(
         tied_to: (job.shape.home.as_ref().map(|(name, _)| name.to_string()))
             .filter(|_| ledger.named_members().any(|(_, it)| job.shape.is_abroad_on(&it.host))),
         transfer: None,
+        worth: job.spec.worth.as_deref().copied(),
+        preemptions: ledger
+            .grants_of(job)
+            .map(|it| it.preemptions.saturating_sub(job.past_preemptions(&it.tasks)))
+            .sum::<u32>()
+            + job.preemptions,
+        denials: job.denials,
         outlook: None,
         usage: job.usage,
         run_time: job.run_time,

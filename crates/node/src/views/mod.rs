@@ -1,7 +1,9 @@
 //! What clients are shown of the ledger. No I/O.
 
 mod jobs;
+mod licenses;
 mod status;
 
 pub(crate) use self::jobs::{detail, job, note_absence, output_path, writer};
+pub(crate) use self::licenses::seats;
 pub(crate) use self::status::status;

@@ -1,5 +1,5 @@
 use rota_ledger::{Doubt, Meter};
-use rota_model::{CardView, Condition, LicenseView, NodeId, NodeView, Resources, Status, Tally};
+use rota_model::{CardView, Condition, NodeId, NodeView, Resources, Status, Tally};
 
 use crate::quorum::Read;
 
@@ -66,16 +66,13 @@ pub(crate) fn status(read: &Read, here: &str, warning: Option<String>) -> Status
         })
         .collect();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    let licenses = ledger.policy().licenses.iter().map(|(name, total)| LicenseView {
-        name: name.clone(),
-        total: *total,
-        used: ledger.used(&Meter::Cluster(name.clone())) as u32,
-    });
     let current = ledger.at(read.at);
+    let licenses =
+        ledger.policy().licenses.keys().map(|name| super::licenses::license(&current, name));
     let reservations = current.reservations().map(|(name, it)| (name.clone(), it.clone()));
     let mut tasks = Tally::new();
     for (state, count) in
-        ledger.jobs().flat_map(|job| job.tally()).filter(|(state, _)| !state.is_final())
+        ledger.jobs().flat_map(|job| ledger.tally(job)).filter(|(state, _)| !state.is_final())
     {
         let total = tasks.entry(state).or_default();
         *total = total.saturating_add(count);

@@ -1,5 +1,8 @@
 //! The keys of a policy file, and the checks that span several of them.
 
+mod licenses;
+mod preemption;
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -10,10 +13,14 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
+use self::licenses::{LicenseTable, ResourceTable};
 use super::source::Fault;
-use super::{Class, Health, Limit, NodeSettings, Notices, Policy, Scope, Supply, Voters, When};
+use super::{
+    Class, Economy, Health, Limit, NodeSettings, Notices, Order, Policy, Preemption, Scope, Voters,
+    When,
+};
 use crate::units::{parse_duration, parse_size};
-use crate::{Event, Measure, Name, Resources, limits};
+use crate::{Credits, CreditsError, Event, Measure, Name, Resources, limits};
 
 type Word = Spanned<String>;
 /// By scope, and then by measure.
@@ -28,9 +35,11 @@ pub(super) struct Document {
     promise_after: Option<Span>,
     terminal_grace: Option<Span>,
     alike_folders: Vec<Word>,
+    order: Option<Word>,
+    value: ValueTable,
     share: Share,
-    licenses: BTreeMap<Word, License>,
-    resources: BTreeMap<Word, Resource>,
+    licenses: BTreeMap<Word, LicenseTable>,
+    resources: BTreeMap<Word, ResourceTable>,
     nodes: BTreeMap<Word, Node>,
     limit: Limits,
     class: Vec<ClassTable>,
@@ -81,17 +90,22 @@ struct Share {
     weights: BTreeMap<String, Weight>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with a total, like `total = 4`")]
-struct License {
-    total: Count,
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `prices` or `budget`")]
+struct ValueTable {
+    prices: BTreeMap<Word, Money>,
+    budget: Option<Money>,
+    budgets: BTreeMap<String, Money>,
+    period: Option<Spanned<Span>>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table like `per_node = 100` or `total = 4`")]
-struct Resource {
-    per_node: Option<Count>,
-    total: Option<Count>,
+struct Money(Credits);
+
+impl<'de> Deserialize<'de> for Money {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let amount = f64::deserialize(deserializer).map_err(|_| CreditsError);
+        amount.and_then(Credits::new).map(Self).map_err(D::Error::custom)
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -120,6 +134,16 @@ struct ClassTable {
     #[serde(default)]
     limit: Limits,
     headroom: Option<Spanned<bool>>,
+    #[serde(default)]
+    preempts: Vec<Word>,
+    on_preempt: Option<Spanned<preemption::Ways>>,
+    protected_for: Option<Span>,
+    max_preemptions: Option<Count>,
+    max_suspended: Option<Span>,
+    slice: Option<Spanned<Span>>,
+    slice_ways: Option<Count>,
+    #[serde(default)]
+    check: Program,
 }
 
 #[derive(Default, Deserialize)]
@@ -212,7 +236,21 @@ fn choose<T: Clone>(word: &Word, known: &[T], key: fn(&T) -> &str) -> Result<T, 
 impl Document {
     pub fn read(self) -> Result<Policy, Fault> {
         let default = Policy::default();
+        let orders = [("fair", Order::Fair), ("arrival", Order::Arrival), ("value", Order::Value)];
+        let order = self.order.map(|word| choose(&word, &orders, |(key, _)| key)).transpose()?;
         let mut policy = Policy {
+            order: order.map(|(_, order)| order).unwrap_or_default(),
+            value: Economy {
+                prices: Vec::new(),
+                budget: self.value.budget.map(|money| money.0),
+                budgets: self
+                    .value
+                    .budgets
+                    .into_iter()
+                    .map(|(who, money)| (who, money.0))
+                    .collect(),
+                period: positive(&self.value.period)?.unwrap_or(default.value.period),
+            },
             admins: self.admins,
             node_lease: positive(&self.node_lease)?.unwrap_or(default.node_lease),
             kill_grace: self.kill_grace.map_or(default.kill_grace, |span| span.0),
@@ -234,22 +272,25 @@ impl Document {
             },
             ..default
         };
-        for (word, license) in &self.licenses {
-            policy.licenses.insert(policy.new_name(word)?, license.total.0);
+        for (word, license) in self.licenses {
+            policy.licenses.insert(policy.new_name(&word)?, license.read(&word)?);
         }
-        for (word, resource) in &self.resources {
-            let supply = match (&resource.per_node, &resource.total) {
-                (Some(each), None) => Supply::PerNode(each.0),
-                (None, Some(total)) => Supply::Total(total.0),
-                _ => return Err(Fault::at(word, "give a resource either `per_node` or `total`")),
-            };
-            policy.resources.insert(policy.new_name(word)?, supply);
+        for (word, resource) in self.resources {
+            let (name, (supply, load)) = (policy.new_name(&word)?, resource.read(&word)?);
+            policy.loads.extend(load.map(|load| (name.clone(), load)));
+            policy.resources.insert(name, supply);
+        }
+        let measures = policy.measures(&[Measure::Cpus, Measure::Memory, Measure::Gpus]);
+        for (word, price) in &self.value.prices {
+            policy.value.prices.push((choose(word, &measures, Measure::key)?, price.0));
         }
         for (word, node) in &self.nodes {
             policy.nodes.insert(name(word)?, policy.read_node(node)?);
         }
         policy.read_limits(None, &self.limit)?;
-        self.class.into_iter().try_for_each(|class| policy.read_class(class))?;
+        let names: Vec<_> =
+            self.class.iter().map(|class| name(&class.name)).collect::<Result<_, _>>()?;
+        self.class.into_iter().try_for_each(|class| policy.read_class(class, &names))?;
         Ok(policy)
     }
 }
@@ -336,7 +377,7 @@ impl Policy {
         Ok(())
     }
 
-    fn read_class(&mut self, table: ClassTable) -> Result<(), Fault> {
+    fn read_class(&mut self, table: ClassTable, names: &[Name]) -> Result<(), Fault> {
         let (class, when) = (name(&table.name)?, table.when);
         if self.class(Some(&class)).is_some() {
             return Err(Fault::at(&table.name, "an earlier class has this name"));
@@ -370,7 +411,27 @@ impl Policy {
             needs: needs.collect::<Result<_, _>>()?,
         };
         let (priority, promise_after) = (table.priority, table.promise_after.map(|span| span.0));
+        let usual = Preemption::default();
+        let mut preemption = Preemption {
+            preempts: table
+                .preempts
+                .iter()
+                .map(|word| choose(word, names, |name| name))
+                .collect::<Result<_, _>>()?,
+            protected_for: table.protected_for.map_or(usual.protected_for, |span| span.0),
+            most_times: table.max_preemptions.map_or(usual.most_times, |count| count.0),
+            most_suspended: table.max_suspended.map(|span| span.0),
+            slice: positive(&table.slice)?,
+            slice_ways: table.slice_ways.map_or(usual.slice_ways, |count| count.0),
+            ..usual
+        };
+        table
+            .on_preempt
+            .iter()
+            .try_for_each(|ways| preemption::read(ways, self.kill_grace, &mut preemption))?;
         self.classes.push(Class {
+            preemption,
+            check: table.check.0,
             name: class,
             when,
             priority,

@@ -1,0 +1,296 @@
+//! Suspending and requeueing running tasks.
+//!
+//! A suspended task has a booking for its return, so it cannot be left suspended, and its later end
+//! must fit every promise. Each change is tried on a copy, which costs nothing.
+
+use rota_model::api::Verb;
+use rota_model::{
+    Cards, Cause, Eviction, GrantId, JobId, Measure, Memory, NodeId, Refusal, Target, Timestamp,
+};
+
+use super::ensure_current;
+use crate::{
+    Caller, Dismissal, ENDLESS, Grant, HORIZON, Keep, LEEWAY, Ledger, Meter, Suspension, Taker,
+    Timeline, Victim, Yield,
+};
+
+impl Ledger {
+    pub(super) fn switch(&mut self, victims: &[Victim], taker: &Taker) -> Result<(), Refusal> {
+        let (now, policy, mut next) = (self.now(), self.policy(), self.clone());
+        let (job, shape) = match taker {
+            Taker::Job(placement) => {
+                self.state.jobs.get(&placement.job).map(|job| (Some(job.id), &job.shape))
+            }
+            Taker::Turn(id) => self.grant(*id).map(|grant| (None, &grant.shape)),
+        }
+        .ok_or(Refusal::Outdated)?;
+        let mut latest = Vec::new();
+        for victim in victims {
+            let grant = next.grant(victim.grant).ok_or(Refusal::Outdated)?;
+            let lends =
+                job.filter(|_| grant.yields_from(shape, policy).is_some_and(|from| from <= now));
+            let (cause, until) = match lends.zip(grant.lendable_until(now, policy)) {
+                _ if grant.turn_ends_at(shape, policy).is_some_and(|at| at <= now) => {
+                    (Yield::Turn, None)
+                }
+                Some((job, until)) => (Yield::To(job), Some(until)),
+                None => return Err(Refusal::Outdated),
+            };
+            latest.push(until);
+            next.lift(victim, cause);
+        }
+        match taker {
+            Taker::Job(placement) => next.place(placement, true)?,
+            Taker::Turn(id) => {
+                let waiting = self.grant(*id).and_then(|grant| grant.suspension.as_ref());
+                ensure_current(waiting.is_some_and(|it| it.cause == Yield::Turn))?;
+                next.lift(&Victim { grant: *id, held_bytes: Vec::new() }, Yield::Turn);
+                next.take_back(*id)?;
+            }
+        }
+        for (victim, latest) in victims.iter().zip(latest) {
+            let due = next.book_return(victim.grant).ok_or(Refusal::Outdated)?;
+            ensure_current(latest.is_none_or(|latest| due <= latest))?;
+        }
+        *self = next;
+        Ok(())
+    }
+
+    /// Takes a grant off its CPUs, or its return off the books. Only a copy may be left so.
+    pub fn lift(&mut self, victim: &Victim, cause: Yield) {
+        let Some(mut grant) = self.grant(victim.grant).cloned() else { return };
+        let now = self.now();
+        let suspension = match grant.suspension.take() {
+            Some(old) => Suspension { due: None, cause, ..*old },
+            None => {
+                self.stop_charging(&grant);
+                grant.preemptions += u32::from(matches!(cause, Yield::To(_)));
+                let held_bytes = victim.held_bytes.clone();
+                Suspension {
+                    since: now,
+                    due: None,
+                    left: grant.until.since(now),
+                    held_bytes,
+                    cause,
+                }
+            }
+        };
+        grant.until = grant.end_if_resumed(&suspension, now);
+        grant.suspension = Some(suspension.into());
+        self.revise(victim.grant, grant);
+    }
+
+    /// At the earliest time from which it can run to its end. None if that end breaks a promise.
+    fn book_return(&mut self, id: GrantId) -> Option<Timestamp> {
+        let (mut grant, policy) = (self.grant(id)?.clone(), self.policy());
+        let suspension = grant.suspension.as_deref().filter(|it| it.due.is_none())?;
+        let (timeline, mut due) = (Timeline::new(self), self.now());
+        let end = loop {
+            let end = grant.end_if_resumed(suspension, due);
+            match timeline.next_chance(grant.owed(policy), due, end.since(due), &[])? {
+                next if next == due => break end,
+                next => due = next,
+            }
+        };
+        // Whatever it keeps, it now keeps for longer.
+        let (old_end, reserved) = (grant.until, self.reserved_against(&grant.shape));
+        let mut kept = grant
+            .holdings(policy)
+            .map(|((meter, _), has)| (meter, has))
+            .filter(|(_, has)| *has > 0);
+        let is_clear = |claim, from, keeps: &[&Keep]| {
+            end <= from || timeline.first_fit(&claim, from, end.since(from), keeps) == Some(from)
+        };
+        let fits = kept.all(|claim| is_clear(claim, old_end, &[]))
+            && grant
+                .owed(policy)
+                .all(|claim| is_clear(claim, old_end.max(due), &Vec::from_iter(&reserved)));
+        drop(kept);
+        fits.then_some(())?;
+        grant.until = end;
+        grant.suspension.as_mut()?.due = Some(due);
+        self.revise(id, grant);
+        Some(due)
+    }
+
+    pub(super) fn resume(&mut self, id: GrantId) -> Result<(), Refusal> {
+        let suspension = self.grant(id).and_then(|grant| grant.suspension.as_ref());
+        ensure_current(suspension.is_some_and(|it| it.due.is_some()))?;
+        self.take_back(id)
+    }
+
+    fn take_back(&mut self, id: GrantId) -> Result<(), Refusal> {
+        let old = self.grant(id).ok_or(Refusal::Outdated)?;
+        let suspension = old.suspension.as_deref().ok_or(Refusal::Outdated)?;
+        let (now, policy, mut grant) = (self.now(), self.policy(), old.clone());
+        if grant.shape.demand.memory == Memory::Share {
+            for (part, held) in grant.parts.iter_mut().zip(&suspension.held_bytes) {
+                let free = self.free(&Meter::Box(part.node, Measure::Memory));
+                part.charge.memory_bytes = part.charge.memory_bytes.min(held.saturating_add(free));
+            }
+        }
+        // From `due` on it has its booking.
+        let end = grant.end_if_resumed(suspension, now);
+        let (timeline, span) =
+            (Timeline::new(self), suspension.due.unwrap_or(end).min(end).since(now));
+        let fits = grant.holdings(policy).filter(|((_, amount), has)| has < amount).all(
+            |((meter, amount), has)| {
+                let lack = amount - has;
+                // A box that has come back smaller must not hold it for ever.
+                let is_alone =
+                    self.used(&meter) == 0 && suspension.due.is_some_and(|due| due <= now);
+                (is_alone || self.free(&meter) >= lack)
+                    && (span.is_zero()
+                        || timeline.first_fit(&(meter, lack), now, span, &[]) == Some(now))
+            },
+        );
+        ensure_current(fits && grant.dismissal.is_none())?;
+
+        let (pause, half_life) = (now.since(suspension.since), policy.half_life);
+        if let Yield::To(_) = suspension.cause {
+            grant.lent_for += pause;
+        }
+        grant.suspended_for += pause;
+        (grant.suspension, grant.until, grant.resumed_at) = (None, end, now);
+        self.account_mut(&grant.shape.user).take(grant.width, now, half_life);
+        self.revise(id, grant);
+        Ok(())
+    }
+
+    pub(super) fn evict(
+        &mut self,
+        victims: &[GrantId],
+        (id, start, sites): (JobId, Timestamp, &[(NodeId, Cards)]),
+    ) -> Result<(), Refusal> {
+        let (job, mut next) = (self.state.jobs.get(&id).ok_or(Refusal::Outdated)?, self.clone());
+        for &victim in victims {
+            let grant = next.grant(victim).ok_or(Refusal::Outdated)?;
+            ensure_current(
+                grant.yields_from(&job.shape, self.policy()).is_some_and(|from| from <= self.now()),
+            )?;
+            let eviction = next.eviction_of(grant).ok_or(Refusal::Outdated)?;
+            next.dismiss_grant(victim, Dismissal { eviction, to: Some(id) });
+        }
+        next.book(id, start, sites)?;
+        *self = next;
+        Ok(())
+    }
+
+    /// How the policy has a grant requeued for another job, if it does.
+    pub fn eviction_of(&self, grant: &Grant) -> Option<Eviction> {
+        let (spec, eviction) =
+            (&self.job(grant.job)?.spec, grant.preemption(self.policy())?.eviction?);
+        // What a job with a folder of its own saves there is lost.
+        (spec.requeue && (spec.luggage.is_none() || eviction.checkpoint.is_none()))
+            .then_some(eviction)
+    }
+
+    /// It keeps what it has until its node says that it is gone, which is then no later than its grace.
+    pub fn dismiss_grant(&mut self, id: GrantId, dismissal: Dismissal) {
+        let Some(mut grant) = self.grant(id).cloned() else { return };
+        grant.until = grant.until.min(self.now() + dismissal.eviction.grace + LEEWAY * 2);
+        grant.suspension.iter_mut().for_each(|suspension| suspension.due = None);
+        grant.preemptions += u32::from(dismissal.to.is_some());
+        (grant.evicted, grant.dismissal) = (true, Some(dismissal));
+        self.revise(id, grant);
+    }
+
+    /// Returns whether there was anything to do. `held_bytes` is the most that a task has on a box.
+    pub(super) fn handle(
+        &mut self,
+        caller: &Caller,
+        verb: Verb,
+        target: Target,
+        held_bytes: u64,
+    ) -> Result<bool, Refusal> {
+        let Some(job) = self.job(target.id).cloned() else {
+            return if self.has_issued(target.id) {
+                Ok(false)
+            } else {
+                Err(Refusal::NoSuchJob(target))
+            };
+        };
+        job.check_access(caller)?;
+        let task = job.task_named(target)?;
+        let grants = job.grants.iter().filter_map(|id| Some((*id, self.grant(*id)?.clone())));
+        let grants: Vec<_> = grants
+            .filter(|(_, it)| task.is_none_or(|task| it.tasks.contains(task)) && !it.is_ending())
+            .collect();
+        let mut has_acted = false;
+        for (id, grant) in grants {
+            let by_hand = grant.suspension.as_deref().and_then(|it| match &it.cause {
+                Yield::ByHand { is_admin, .. } if it.due.is_none() => Some(*is_admin),
+                _ => None,
+            });
+            let is_theirs = caller.is_admin || by_hand != Some(true);
+            Refusal::invalid_unless(
+                is_theirs,
+                "an administrator has suspended the job, and only one may undo that",
+            )?;
+            match (verb, by_hand) {
+                (Verb::Suspend, None) => self.suspend_by_hand(caller, id, &grant, held_bytes)?,
+                (Verb::Resume, Some(_)) => self.release_by_hand(id, grant)?,
+                (Verb::Requeue, _) => {
+                    Refusal::invalid_unless(
+                        job.spec.requeue,
+                        "the job runs only once, as those of --no-requeue and `rota run` do",
+                    )?;
+                    let plain = Eviction { checkpoint: None, grace: self.policy().kill_grace };
+                    let eviction = self.eviction_of(&grant).unwrap_or(plain);
+                    self.dismiss_grant(id, Dismissal { eviction, to: None });
+                }
+                _ => continue,
+            }
+            has_acted = true;
+        }
+        Ok(has_acted)
+    }
+
+    /// Nobody knows for how long, so what it keeps has no end.
+    fn suspend_by_hand(
+        &mut self,
+        caller: &Caller,
+        id: GrantId,
+        grant: &Grant,
+        held_bytes: u64,
+    ) -> Result<(), Refusal> {
+        let is_bounded =
+            self.policy().class(grant.shape.class.as_ref()).is_some_and(|it| it.max_time.is_some());
+        Refusal::invalid_unless(
+            caller.is_admin || !is_bounded,
+            "its class has a `max_time`, so only an administrator may suspend it",
+        )?;
+        let victim = Victim { grant: id, held_bytes: vec![held_bytes; grant.parts.len()] };
+        let voided = self.rebook_after(&Cause::Suspended(grant.job), |ledger| {
+            ledger.lift(
+                &victim,
+                Yield::ByHand { user: caller.user.clone(), is_admin: caller.is_admin },
+            );
+            if let Some(lifted) = ledger
+                .grant(id)
+                .map(|it| Grant { until: it.until.max(it.granted_at + ENDLESS), ..it.clone() })
+            {
+                ledger.revise(id, lifted);
+            }
+        });
+        match voided.first.first() {
+            Some(job) if !caller.is_admin => Err(Refusal::Invalid(format!(
+                "what it would keep is promised to job {job}; requeue it instead, or ask an administrator"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn release_by_hand(&mut self, id: GrantId, grant: Grant) -> Result<(), Refusal> {
+        if self.book_return(id).is_none() {
+            // Behind jobs with no end it can only get in line.
+            let suspension = grant
+                .suspension
+                .clone()
+                .map(|it| Suspension { due: Some(HORIZON + ENDLESS), ..*it }.into());
+            let until = HORIZON + ENDLESS * 2;
+            self.revise(id, Grant { suspension, until, ..grant });
+        }
+        Ok(())
+    }
+}
