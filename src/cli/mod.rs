@@ -172,6 +172,7 @@ They keep their memory, GPUs and seats, and their time limits stand still.")]
     /// Send a signal to running jobs
     #[command(after_help = "Example:\n  rota signal USR1 12")]
     Signal {
+        /// A name or a number, like USR1 or 10
         #[arg(value_parser = parse_signal)]
         signal: u8,
         #[command(flatten)]
@@ -181,6 +182,7 @@ They keep their memory, GPUs and seats, and their time limits stand still.")]
     /// Put a waiting job first in line, as an administrator
     #[command(after_help = "Example:\n  rota jump 12 --reason 'thesis due on Friday'")]
     Jump {
+        /// A job that waits
         #[arg(value_name = "ID")]
         target: Target,
         /// Everybody can see it, in `rota jobs`

@@ -167,6 +167,7 @@ pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> 
             "clock_offset_seconds": node.presence.as_ref().map(|presence| presence.clock_offset_ms / 1000),
             "cards": node.cards.iter().map(card).collect::<Vec<_>>(),
             "lacks": node.lacks,
+            "loads": node.presence.as_ref().map(|presence| &presence.sample.loads),
             "version": node.version,
             "addresses": node.addresses,
             "cpus": node.capacity.cpus,

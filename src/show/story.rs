@@ -89,7 +89,9 @@ fn wait(job: &JobView, reason: &Reason) -> String {
             None => "; no running job may give way to it, and with no --time it can suspend none",
         };
     }
-    if let Some(ahead) = outlook.outbid_by {
+    if let Some(jump) = &job.jump {
+        text += &format!("; {} has put it first: {}", jump.by, jump.reason);
+    } else if let Some(ahead) = outlook.outbid_by {
         text += &format!("; by value, {} would go first", counted(ahead, "job"));
     }
     if let Some(setbacks) = detail.and_then(setbacks).filter(|_| job.state == JobState::Pending) {

@@ -262,6 +262,41 @@ impl Lab {
         self.rota(1, "policy apply policy.toml").ok();
     }
 
+    /// A policy from `deploy`, with some of its text replaced.
+    pub fn example(&self, name: &str, changes: &[(&str, &str)]) {
+        let text = fs::read_to_string(format!("{}/deploy/{name}.toml", env!("CARGO_MANIFEST_DIR")));
+        self.policy(&changes.iter().fold(text.unwrap(), |text, (old, new)| {
+            assert!(text.contains(old), "{old}");
+            text.replace(old, new)
+        }));
+    }
+
+    /// Returns when the cluster is whole again, under another leader or the same.
+    pub fn kill_leader(&self, size: u8) {
+        let leader = self.leader(1);
+        self.kill(leader);
+        self.start(leader, "");
+        self.await_health(size);
+    }
+
+    #[track_caller]
+    pub fn await_state(&self, id: &str, state: &str) {
+        until(&format!("job {id} to be {state}"), || self.job(1, id)["state"] == state);
+    }
+
+    #[track_caller]
+    pub fn await_why(&self, id: &str, text: &str) {
+        let mut last = String::new();
+        until(&format!("job {id} to say {text:?}"), || {
+            let why = self.rota(1, &format!("why {id}")).ok();
+            if why != last {
+                println!("{why}");
+                last = why;
+            }
+            last.contains(text)
+        });
+    }
+
     /// Submits shell text, and returns the job's id.
     pub fn submit(&self, node: u8, options: &str, text: &str) -> String {
         self.rota(node, &format!("submit {options} -- sh -c")).arg(text).ok()

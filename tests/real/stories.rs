@@ -16,7 +16,7 @@ fn lab(example: &str) -> Option<Lab> {
     }
     let lab = Lab::of(3);
     lab.share_binary();
-    lab.rota(1, &format!("policy apply {}/deploy/{example}.toml", env!("CARGO_MANIFEST_DIR"))).ok();
+    lab.example(example, &[]);
     Some(lab)
 }
 
@@ -59,10 +59,7 @@ fn a_newcomer_gets_the_next_slot_and_then_half_of_them() {
     // The oldest task ends each time, and the shares must outlive a leader.
     for ended in 0..12 {
         if ended == 4 {
-            let leader = lab.leader(1);
-            lab.kill(leader);
-            lab.start(leader, "");
-            lab.await_health(3);
+            lab.kill_leader(3);
         }
         lab.write(&lab.await_lines("started", 6)[ended], "");
         let started = lab.await_lines("started", 7 + ended);

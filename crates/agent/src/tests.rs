@@ -53,7 +53,12 @@ fn a_restarted_daemon_adopts_its_keepers_and_repeats_a_cancel() {
     let mut lab = lab();
     lab.control("ana", Verb::Cancel, JOB).unwrap();
     let actions = confirmed(&lab, BOOT, &[GRANT]).reconcile(&lab.ledger, at(0));
-    assert_eq!(actions, [Action::Renew(GRANT, at(10)), Action::Cancel(GRANT, TaskSet::one(0))]);
+    // It may have been resumed while no daemon could tell it.
+    let thaw = Action::Suspend(GRANT, false);
+    assert_eq!(
+        actions,
+        [Action::Renew(GRANT, at(10)), Action::Cancel(GRANT, TaskSet::one(0)), thaw]
+    );
     let actions = confirmed(&lab, BOOT, &[]).reconcile(&lab.ledger, at(0));
     assert_eq!(actions, [Action::Report(GRANT, Progress::untouched())]);
 }

@@ -229,7 +229,12 @@ fn overload(pool: &Pool<'_>, candidate: &Candidate) -> Option<Obstacle> {
 
 /// Narrows the boxes down one kind of thing at a time, and names the kind that leaves too few.
 fn box_shortage(ledger: &Ledger, candidate: &Candidate) -> Option<Obstacle> {
-    let claims = |(_, part): &(usize, Part)| candidate.shape.claims_on(*part, ledger.policy());
+    let claims = |(_, part): &(usize, Part)| {
+        let mut claims: Vec<_> = candidate.shape.claims_on(*part, ledger.policy()).collect();
+        // Or a job would be said to lack CPUs, while boxes on which it has no seat stand idle.
+        claims.sort_by_key(|(meter, _)| matches!(meter, Meter::Seat(..) | Meter::Tenancy(..)));
+        claims.into_iter()
+    };
     let mut boxes: Vec<_> = candidate.offers.iter().map(claims).collect();
     loop {
         let (mut lacking, mut any) = (Vec::new(), false);

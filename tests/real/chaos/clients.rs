@@ -1,7 +1,7 @@
 //! Users who keep submitting, writing and reading, and note what they are told.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -45,6 +45,8 @@ pub struct Client<'a> {
     pub number: u64,
     pub policy: &'a str,
     pub began: Instant,
+    /// How many reads have found a task suspended.
+    pub suspensions: &'a AtomicU64,
     pub rng: Rng,
 }
 
@@ -86,8 +88,10 @@ impl Client<'_> {
         let (options, ticks, exit) = match self.rng.u8(..12) {
             0 => ("--array 1-12", 0, "0"),
             1 => ("--no-requeue", 4, "$ROTA_ATTEMPT"),
-            2 => ("", 40, "$ROTA_ATTEMPT"),
-            3..=6 => ("--license matlab", 2, "$ROTA_ATTEMPT"),
+            2 => ("--cpus 2", 40, "$ROTA_ATTEMPT"),
+            3..=5 => ("--license matlab", 2, "$ROTA_ATTEMPT"),
+            6 => ("--license matlab --time 5m", 1, "$ROTA_ATTEMPT"),
+            7 | 8 => ("--time 5m", 1, "$ROTA_ATTEMPT"),
             _ => ("", 1, "$ROTA_ATTEMPT"),
         };
         let seats = u8::from(options.contains("matlab"));
@@ -117,6 +121,7 @@ impl Client<'_> {
             serde_json::from_str(&self.lab.rota(node, "status --json").outcome().stdout).ok()?;
         let register =
             status["licenses"][1]["total"].as_u64().filter(|_| status["stale"] == false)?;
+        self.suspensions.fetch_add((status["tasks"]["suspended"] != 0).into(), Relaxed);
         Some((register, status["tasks"]["pending"].as_u64()?))
     }
 }

@@ -7,6 +7,9 @@ use nix::sys::signal::Signal;
 use crate::lab::{Lab, number};
 use crate::run::{Run, until};
 
+/// While this file exists, the license's probe fails.
+pub const NO_SERVER: &str = "no-server";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// It is restarted as soon as another leads.
@@ -17,6 +20,7 @@ pub enum Fault {
     KillAll,
     RemoveAndJoin,
     Reinstall,
+    ProbeFailure,
     Partition,
     OneWayPartition,
     FullDisk,
@@ -33,6 +37,7 @@ impl Fault {
         Self::KillAll,
         Self::RemoveAndJoin,
         Self::Reinstall,
+        Self::ProbeFailure,
     ];
     pub const OF_BOXES: &[Self] =
         &[Self::Partition, Self::OneWayPartition, Self::FullDisk, Self::PowerCut, Self::Blackout];
@@ -100,6 +105,16 @@ impl Nemesis<'_> {
                 }
                 lab.wipe(victim);
                 lab.join(victim, bystander);
+            }
+            Fault::ProbeFailure => {
+                lab.write(NO_SERVER, "");
+                until("the probe to fail", || {
+                    lab.status(victim)["licenses"][0]["trouble"]
+                        .as_str()
+                        .is_some_and(|it| it.contains("fails"))
+                });
+                self.linger();
+                std::fs::remove_file(lab.path(NO_SERVER)).unwrap();
             }
             Fault::Partition | Fault::OneWayPartition => {
                 let is_inward = self.rng.bool();

@@ -7,7 +7,7 @@ mod faults;
 mod verdict;
 
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use fastrand::Rng;
@@ -43,9 +43,21 @@ fn run(lab: &Lab, size: u8, faults: &[Fault], default_count: usize) {
     let is_gentle = faults == [Fault::KillLeader];
     // A short lease, so that the faults outlast it.
     let lease = if is_gentle { "5m" } else { "2s" };
-    let policy = format!("node_lease = '{lease}'\nlicenses.matlab.total = {SEATS}\n");
+    let ways = if is_gentle { "'suspend'" } else { "['suspend', 'requeue']" };
+    let probe = format!("[ ! -e {} ] && cat $0", lab.path(faults::NO_SERVER).display());
+    lab.write("server", format!(r#"{{ "matlab": {{ "issued": {SEATS}, "in_use": 0 }} }}"#));
+    let policy = format!(
+        "node_lease = '{lease}'
+        licenses.matlab.probe = {{ command = ['sh', '-c', '{probe}', {:?}], every = '1s' }}
+        class = [
+            {{ name = 'short', when.max_time = '5m', preempts = ['long'] }},
+            {{ name = 'long', slice = '1s', on_preempt = {ways}, max_preemptions = 3 }},
+        ]\n",
+        lab.path("server")
+    );
     lab.policy(&clients::policy_with(&policy, 0));
     let (began, stop) = (Instant::now(), AtomicBool::new(false));
+    let suspensions = AtomicU64::new(0);
 
     let calls = std::thread::scope(|scope| {
         let stopper = Stop(&stop);
@@ -56,6 +68,7 @@ fn run(lab: &Lab, size: u8, faults: &[Fault], default_count: usize) {
                 number,
                 policy: &policy,
                 began,
+                suspensions: &suspensions,
                 rng: Rng::with_seed(seed * CLIENTS + number),
             };
             let stop = &stop;
@@ -77,6 +90,7 @@ fn run(lab: &Lab, size: u8, faults: &[Fault], default_count: usize) {
             println!("{:.3?}: {fault:?}", began.elapsed());
             nemesis.strike(fault);
         }
+        until("a task to be suspended", || suspensions.load(Relaxed) > 0);
         drop(stopper);
         clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
     });
@@ -89,8 +103,12 @@ fn run(lab: &Lab, size: u8, faults: &[Fault], default_count: usize) {
     }
     let evidence =
         Evidence { calls, jobs: jobs.as_array().unwrap().clone(), log: lab.read(clients::LOG) };
+    let seen = suspensions.into_inner();
     match evidence.judge(is_gentle) {
-        Ok(summary) => say(format!("{count} faults in {:.0?}; {summary}", began.elapsed())),
+        Ok(summary) => say(format!(
+            "{count} faults in {:.0?}; suspended tasks seen {seen} times; {summary}",
+            began.elapsed()
+        )),
         Err(violation) => panic!("seed {seed}: {violation}"),
     }
 }

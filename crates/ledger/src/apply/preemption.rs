@@ -123,16 +123,21 @@ impl Ledger {
         let old = self.grant(id).ok_or(Refusal::Outdated)?;
         let suspension = old.suspension.as_deref().ok_or(Refusal::Outdated)?;
         let (now, policy, mut grant) = (self.now(), self.policy(), old.clone());
-        if grant.shape.demand.memory == Memory::Share {
-            for (part, held) in grant.parts.iter_mut().zip(&suspension.held_bytes) {
-                let free = self.free(&Meter::Box(part.node, Measure::Memory));
-                part.charge.memory_bytes = part.charge.memory_bytes.min(held.saturating_add(free));
+        let (timeline, end) = (Timeline::new(self), grant.end_if_resumed(suspension, now));
+        // Its memory was not booked for it, so it has what is neither taken nor promised.
+        if grant.shape.demand.memory == Memory::Share && suspension.cause == Yield::Turn {
+            for (part, &held) in grant.parts.iter_mut().zip(&suspension.held_bytes) {
+                let meter = Meter::Box(part.node, Measure::Memory);
+                let more = part.charge.memory_bytes.saturating_sub(held).min(self.free(&meter));
+                let is_clear =
+                    timeline.first_fit(&(meter, more), now, end.since(now), &[]) == Some(now);
+                part.charge.memory_bytes =
+                    part.charge.memory_bytes.min(held) + if is_clear { more } else { 0 };
             }
         }
         // From `due` on it has its booking.
-        let end = grant.end_if_resumed(suspension, now);
-        let (timeline, span) =
-            (Timeline::new(self), suspension.due.unwrap_or(end).min(end).since(now));
+        let span = suspension.due.unwrap_or(end).min(end).since(now);
+
         let fits = grant.holdings(policy).filter(|((_, amount), has)| has < amount).all(
             |((meter, amount), has)| {
                 let lack = amount - has;

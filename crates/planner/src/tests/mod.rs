@@ -1,21 +1,29 @@
 mod backfill;
 mod dependencies;
+mod licenses;
+mod load;
+mod preemption;
 mod promises;
 mod properties;
 mod stories;
+mod value;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rota_ledger::testing::{Lab, exited, job, name};
-use rota_ledger::{Action, Command, HORIZON, LEEWAY};
+use rota_ledger::{Action, Command, HORIZON, LEEWAY, Placement, Taker};
 use rota_model::api::{Outcome, Verb};
 use rota_model::units::{format_duration, parse_duration, parse_size};
 use rota_model::{
-    Estimate, GrantId, JobId, NodeId, Refusal, Reservation, Resources, Service, Timestamp,
+    Checkout, Estimate, Feature, GrantId, JobId, NodeId, Progress, Refusal, Reservation, Resources,
+    Service, Timestamp,
 };
 
-use crate::{Cluster, Reasons, plan};
+use crate::{Cluster, Reasons, census, plan};
+
+/// What each task really holds.
+const HELD_BYTES: u64 = 100 << 20;
 
 /// A ledger and its planner, in virtual time.
 struct World {
@@ -27,6 +35,10 @@ struct World {
     wake_at: Option<Timestamp>,
     /// What has been decided or answered since the last look.
     seen: Vec<String>,
+}
+
+fn example(name: &str) -> String {
+    std::fs::read_to_string(format!("../../deploy/{name}.toml")).unwrap()
 }
 
 fn time(text: &str) -> Timestamp {
@@ -74,7 +86,15 @@ impl World {
     fn ends(&self) -> impl Iterator<Item = (Timestamp, GrantId)> {
         let grants = self.lab.ledger.grants();
         grants.filter_map(|(id, grant)| {
-            Some((grant.granted_at + *self.run_times.get(&grant.job)?, id))
+            let end = match (&grant.dismissal, &grant.suspension) {
+                // It takes all its grace.
+                (Some(_), _) => Timestamp(grant.until.0 - 2 * LEEWAY.as_millis() as u64),
+                (None, Some(_)) => return None,
+                (None, None) => {
+                    grant.granted_at + grant.suspended_for + *self.run_times.get(&grant.job)?
+                }
+            };
+            Some((end.max(self.lab.now), id))
         })
     }
 
@@ -95,42 +115,68 @@ impl World {
 
     fn end(&mut self, id: GrantId, code: u8, each: Option<Duration>) {
         let grant = self.lab.ledger.grant(id).unwrap();
-        let each = each.unwrap_or(self.lab.now.since(grant.granted_at));
-        self.lab.report(id, exited(grant.tasks.clone(), code, each)).unwrap();
+        let progress = match grant.dismissal {
+            Some(_) => Progress::unknown(),
+            None => exited(grant.tasks.clone(), code, each.unwrap_or(grant.run_time(self.lab.now))),
+        };
+        self.lab.report(id, progress).unwrap();
     }
 
     /// Plans until there is nothing more to decide, as a leader does after each entry.
     fn settle(&mut self) {
         loop {
+            for (node, _) in self.lab.ledger.members() {
+                let held = self.lab.ledger.grants_on(node).map(|(id, _)| (id, HELD_BYTES));
+                self.cluster.samples.entry(node).or_default().held_bytes = held.collect();
+            }
             let plan = plan(&mut self.lab.ledger.at(self.lab.now), &self.cluster);
             self.wake_at = plan.wake_at;
             if plan.commands.is_empty() {
                 return;
             }
             for command in plan.commands {
-                self.lab.must(command.clone());
                 self.seen.push(self.describe(&command));
+                self.lab.must(command);
             }
         }
     }
 
+    fn start(&self, it: &Placement) -> String {
+        let sites = [(it.node, it.cards)].into_iter().chain(it.others.iter().copied());
+        let nodes: Vec<_> = sites
+            .map(|(node, cards)| {
+                cards.iter().fold(format!("n{node}"), |text, at| format!("{text}/{at}"))
+            })
+            .collect();
+        let range =
+            if it.tasks.len() > 1 { format!(" x{}", it.tasks.len()) } else { String::new() };
+        format!("{}{range} on {}", self.names[&it.job], nodes.join("+"))
+    }
+
+    fn jobs_of(&self, grants: impl IntoIterator<Item = GrantId>) -> String {
+        let name = |id| &*self.names[&self.lab.ledger.grant(id).unwrap().job];
+        grants.into_iter().map(name).collect::<Vec<_>>().join("+")
+    }
+
+    /// Before it is carried out.
     fn describe(&self, command: &Command) -> String {
         match command {
-            Command::Grant(it) => {
-                let nodes: Vec<_> = [(it.node, it.cards)]
-                    .iter()
-                    .chain(&it.others)
-                    .map(|(node, cards)| {
-                        cards.iter().fold(format!("n{node}"), |text, at| format!("{text}/{at}"))
-                    })
-                    .collect();
-                let range = if it.tasks.len() > 1 {
-                    format!(" x{}", it.tasks.len())
-                } else {
-                    String::new()
+            Command::Grant(it) => self.start(it),
+            Command::Switch { victims, taker } => {
+                let is_running =
+                    |id: &GrantId| self.lab.ledger.grant(*id).unwrap().suspension.is_none();
+                let stopped = self.jobs_of(victims.iter().map(|it| it.grant).filter(is_running));
+                let taker = match taker {
+                    Taker::Job(it) => self.start(it),
+                    Taker::Turn(id) => self.jobs_of([*id]),
                 };
-                format!("{}{range} on {}", self.names[&it.job], nodes.join("+"))
+                format!("{taker} suspends {stopped}").trim_end_matches(" suspends ").into()
             }
+            Command::Resume(id) => format!("{} resumes", self.jobs_of([*id])),
+            Command::Evict { victims, job, .. } => {
+                format!("{} evicts {}", self.names[job], self.jobs_of(victims.clone()))
+            }
+            Command::Lapse(job) => format!("{} expires", self.names[job]),
             Command::Book { job, start, .. } if *start >= HORIZON => {
                 format!("{} in line", self.names[job])
             }
@@ -170,6 +216,16 @@ impl World {
             "cancel" => self.lab.control("root", Verb::Cancel, self.id(noun)).map(drop),
             "hold" => self.lab.control("root", Verb::Hold, self.id(noun)).map(drop),
             "release" => self.lab.control("root", Verb::Release, self.id(noun)).map(drop),
+            "resume" => self.lab.control("root", Verb::Resume, self.id(noun)).map(drop),
+            "requeue" => self.lab.control("root", Verb::Requeue, self.id(noun)).map(drop),
+            "suspend" => {
+                let user = if rest.is_empty() { "root" } else { rest };
+                self.lab
+                    .ask(user, Action::Suspend(vec![(self.id(noun).into(), HELD_BYTES)]))
+                    .map(drop)
+            }
+            "jump" => self.lab.ask(rest, Action::Jump(self.id(noun), "thesis".into())).map(drop),
+            "server" => self.probe(noun, rest),
             "drain" => {
                 let service = Service::Drained { reason: String::new() };
                 self.lab.ask("root", Action::SetService { node: noun.into(), service }).map(drop)
@@ -187,6 +243,14 @@ impl World {
                             each,
                         );
                     }
+                    "denied" => {
+                        let progress = Progress { was_denied: true, ..Progress::unknown() };
+                        self.lab.report(self.lab.job(self.id(noun)).grants[0], progress).unwrap();
+                    }
+                    "load" => {
+                        let loads = rest.parse().into_iter().map(|level| (name("io"), level));
+                        self.cluster.samples.entry(node()).or_default().loads = loads.collect();
+                    }
                     "silence" => _ = self.cluster.ready.remove(&node()),
                     "withhold" => {
                         _ = self.cluster.withheld.insert(node(), rest.parse().into_iter().collect())
@@ -200,6 +264,25 @@ impl World {
         };
         self.seen.extend(verdict.err().map(|refusal| refusal.to_string()));
         self.settle();
+    }
+
+    /// `rest` is `down`, or the seats that are issued and each checkout, like `4 ana@n1 bo@desk`.
+    fn probe(&mut self, license: &str, rest: &str) -> Result<(), Refusal> {
+        let mut words = rest.split(' ');
+        let issued = words.next().unwrap().parse().ok();
+        let checkouts: Vec<_> = (words.filter_map(|word| word.split_once('@')))
+            .map(|(user, host)| Checkout {
+                user: user.into(),
+                host: host.into(),
+                count: 1,
+                handle: String::new(),
+            })
+            .collect();
+        let feature =
+            Feature { issued, in_use: checkouts.len() as u32, checkouts, ..Feature::default() };
+        let reading = issued.map(|_| &feature).ok_or_else(|| "it is down".into());
+        let found = census(&name(license), reading, [&self.lab.ledger; 2]);
+        self.lab.run(Command::Counted(name(license), found.into())).map(drop)
     }
 
     /// `rest` is a start, an end, a box or a license, and the users.
@@ -222,6 +305,7 @@ impl World {
             (self.lab.job(id), Reasons::new(&self.lab.ledger, &self.cluster, self.lab.now));
         match question {
             "why" => reasons.of(job, None).unwrap().brief(),
+            "attempts" => job.most_past_attempts().to_string(),
             "state" => format!("{:?}", job.tally()),
             "void" => job.voided.as_ref().map_or("kept".into(), |voided| voided.cause.to_string()),
             "outlook" => {

@@ -6,10 +6,10 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 use rota_ledger::testing::name;
-use rota_ledger::{Grant, Ledger};
-use rota_model::{JobId, JobState, Measure, NodeId, Resources, Scope, Timestamp};
+use rota_ledger::{Grant, Ledger, Yield};
+use rota_model::{GrantId, JobId, JobState, Measure, Memory, NodeId, Resources, Scope, Timestamp};
 
-use super::{World, time};
+use super::{HELD_BYTES, World, time};
 
 const RULES: [&str; 8] = [
     "limit.user.cpus = 6",
@@ -20,6 +20,14 @@ const RULES: [&str; 8] = [
     "share.weights.ana = 1",
     "[[class]]\nname = 'shell'\nwhen.attached = true\npriority = 2\nlimit.total.jobs = 2\nheadroom = true",
     "[[class]]\nname = 'short'\nwhen.max_time = '2h'\npriority = 1\nlimit.total.cpus = 5",
+];
+/// Of a class that short jobs preempt.
+const PREEMPTIONS: [&str; 5] = [
+    "",
+    "on_preempt = 'suspend'",
+    "on_preempt = ['suspend', { checkpoint = 'USR1', grace = '2m' }]\nmax_preemptions = 3",
+    "on_preempt = 'requeue'\nprotected_for = '1h'",
+    "slice = '1h'",
 ];
 const EXTRAS: [&str; 14] = [
     "",
@@ -46,8 +54,12 @@ fn boxes() -> impl Strategy<Value = String> {
 
 fn policy() -> impl Strategy<Value = String> {
     let rules = prop::sample::subsequence(RULES.to_vec(), 0..=RULES.len());
-    rules.prop_map(|rules| {
-        format!("licenses.matlab.total = 3\nresources.io.per_node = 10\n{}", rules.join("\n"))
+    (rules, select(PREEMPTIONS.to_vec())).prop_map(|(rules, way)| {
+        let plain = format!("licenses.matlab.total = 3\nresources.io.per_node = 10\n{}", rules.join("\n"));
+        match way {
+            "" => plain,
+            _ => format!("{plain}\n[[class]]\nname = 'taker'\nwhen.max_time = '12h'\npreempts = ['giver']\n[[class]]\nname = 'giver'\n{way}"),
+        }
     })
 }
 
@@ -76,6 +88,10 @@ fn uses(grant: &Grant, measure: &Measure, on: Option<NodeId>) -> u64 {
     match measure {
         _ if parts.is_empty() => 0,
         Measure::Jobs => 1,
+        Measure::Cpus if grant.suspension.is_some() => 0,
+        Measure::Memory if grant.suspension.is_some() && demand.memory == Memory::Share => {
+            parts.iter().map(|part| part.charge.memory_bytes.min(HELD_BYTES)).sum()
+        }
         Measure::Named(name) => {
             let per_node =
                 demand.resources.get(name).map_or(0, |amount| amount * parts.len() as u32);
@@ -128,15 +144,15 @@ fn check_amounts(ledger: &Ledger) -> Result<(), TestCaseError> {
     Ok(())
 }
 
-/// `promises` has each job's, with the number of its tasks that were queued then.
+/// `promises` has each job's, with its newest grant at that time.
 fn check_promises(
     ledger: &Ledger,
     now: Timestamp,
-    promises: &mut BTreeMap<JobId, (Timestamp, u32)>,
+    promises: &mut BTreeMap<JobId, (Timestamp, Option<(GrantId, NodeId)>)>,
 ) -> Result<(), TestCaseError> {
-    for (id, (promise, queued)) in std::mem::take(promises) {
+    for (id, (promise, last_grant)) in std::mem::take(promises) {
         prop_assert!(now <= promise, "job {id} is overdue");
-        if let Some(job) = ledger.job(id).filter(|job| job.queued.len() == queued) {
+        if let Some(job) = ledger.job(id).filter(|job| job.last_grant == last_grant) {
             prop_assert!(
                 job.booking
                     .as_ref()
@@ -148,7 +164,7 @@ fn check_promises(
     promises.extend(
         ledger
             .bookings()
-            .filter_map(|(job, booking)| Some((job.id, (booking.promise()?, job.queued.len())))),
+            .filter_map(|(job, booking)| Some((job.id, (booking.promise()?, job.last_grant)))),
     );
     Ok(())
 }
@@ -174,6 +190,25 @@ fn check_the_old(ledger: &Ledger, now: Timestamp) -> Result<(), TestCaseError> {
     Ok(())
 }
 
+fn check_loans(ledger: &Ledger, now: Timestamp) -> Result<(), TestCaseError> {
+    for (id, grant) in ledger.grants().filter(|(_, grant)| grant.is_suspended()) {
+        let (suspension, rule) =
+            (grant.suspension.as_ref().unwrap(), grant.preemption(ledger.policy()).unwrap());
+        prop_assert!(
+            suspension.due.is_some_and(|due| now <= due),
+            "grant {id} is not back in time"
+        );
+        if suspension.cause != Yield::Turn {
+            prop_assert!(
+                grant.lent_for + now.since(suspension.since)
+                    <= rule.allowance(grant.shape.time_limit)
+            );
+            prop_assert!(grant.preemptions <= rule.most_times);
+        }
+    }
+    Ok(())
+}
+
 proptest! {
     #[test]
     fn the_planner_keeps_its_word(
@@ -194,6 +229,7 @@ proptest! {
             arrivals.next_if(|(at, _)| *at == now).inspect(|(_, event)| world.happen(event));
             check_amounts(&world.lab.ledger)?;
             check_promises(&world.lab.ledger, now, &mut promises)?;
+            check_loans(&world.lab.ledger, now)?;
             if endless_hours == 0 {
                 check_the_old(&world.lab.ledger, now)?;
             }

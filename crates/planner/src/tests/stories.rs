@@ -1,10 +1,6 @@
 //! The problems that the policies in `deploy` solve.
 
-use super::{World, check, time};
-
-fn example(name: &str) -> String {
-    std::fs::read_to_string(format!("../../deploy/{name}.toml")).unwrap()
-}
+use super::{World, check, example, time};
 
 #[test]
 #[rustfmt::skip]
