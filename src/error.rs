@@ -16,6 +16,9 @@ pub type Result<T = ExitCode, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("{0}")]
     Usage(String),
+    /// Slurm's option names something that the cluster lacks.
+    #[error("{text}")]
+    Stranger { option: &'static str, text: String },
     #[error("cannot read {}: {cause}{hint}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error, hint: &'static str },
     #[error("cannot write {}: {cause}", path.display())]

@@ -5,6 +5,7 @@ mod commands;
 mod error;
 mod script;
 mod show;
+mod slurm;
 mod terminal;
 
 use std::path::Path;
@@ -22,6 +23,9 @@ fn main() -> ExitCode {
         return outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let mut arguments = std::env::args_os();
+    if let Some(code) = slurm::run_if_meant(std::env::args_os()) {
+        return code;
+    }
     let outcome =
         match arguments.next().is_some_and(|name| Path::new(&name).ends_with(rota_keeper::RSH)) {
             true => commands::rsh(arguments),

@@ -50,7 +50,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
         6 => drop(Script::clean(bytes).map(|script| interpreter(&script.text).is_some())),
         _ => {
             let names =
-                TaskNames { job: JobId(1), task: 2, index: 3, job_name: "a", user: "b", node: "c" };
+                TaskNames { job: JobId(1), task: 2, index: 3, job_name: "a", user: "b", node: "c", step: None };
             let _ = OutputPattern::new(OsString::from_vec(bytes.into()))
                 .map(|pattern| pattern.expand(&names));
         }

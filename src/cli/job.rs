@@ -20,7 +20,7 @@ use super::moment::parse_moment;
 pub type Item<T> = Option<T>;
 
 /// What `submit`, `run` and `edit` all take.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Needs {
     /// [default: the script's or the command's]
     #[arg(short = 'J', long)]
@@ -73,13 +73,19 @@ pub struct Needs {
     /// Start no sooner than this, like +2h, 18:00, tomorrow or 2027-03-01T09:00
     #[arg(short, long, value_name = "TIME", value_parser = parse_moment)]
     begin: Option<Moment>,
+    /// A label for the job's record
+    #[arg(short = 'A', long, value_name = "NAME")]
+    account: Option<String>,
+    /// A note for the job's record, which everybody can see
+    #[arg(long, value_name = "TEXT")]
+    comment: Option<String>,
     /// Run even on a box that has only a copy of the folder
     #[arg(long, env = "ROTA_ANY_COPY", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_parser = BoolishValueParser::new())]
     any_copy: Option<bool>,
 }
 
 /// For boxes that share no folder.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Files {
     /// Take this file or folder along, and run in a new folder that has only such
     #[arg(long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
@@ -112,7 +118,7 @@ pub struct Submit {
 }
 
 /// What a submit takes, on its command line or in its script.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct JobOptions {
     #[command(flatten)]
     pub needs: Needs,
@@ -127,6 +133,9 @@ pub struct JobOptions {
     /// Where standard error goes [default: with the output]
     #[arg(short, long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
     pub error: Option<OutputPattern>,
+    /// Where standard input comes from [default: nowhere]
+    #[arg(short, long, value_name = "PATH", value_parser = OsStringValueParser::new().try_map(OutputPattern::new))]
+    pub input: Option<OutputPattern>,
     /// Do not start until `rota release`
     #[arg(short = 'H', long)]
     pub hold: bool,
@@ -157,9 +166,6 @@ pub struct JobOptions {
     /// It expires when its time limit no longer fits before this, like 18:00 or +2d
     #[arg(long, value_name = "TIME", value_parser = parse_moment)]
     pub deadline: Option<Moment>,
-    /// A label for the job's record
-    #[arg(short = 'A', long, value_name = "NAME")]
-    pub account: Option<String>,
     /// Wait for the end, and exit with the job's status
     #[arg(short = 'W', long)]
     pub wait: bool,
@@ -193,7 +199,7 @@ impl JobOptions {
             worth.wait_cost = self.wait_cost.unwrap_or(worth.wait_cost);
             worth.deadline = self.deadline.map(|it| it.seen_from(now)).or(worth.deadline);
         }
-        spec.account = self.account.or(spec.account.take());
+        spec.input = self.input.or(spec.input.take());
         spec.requeue &= !self.no_requeue;
         spec.stays_pending |= self.stay_pending;
         spec.appends |= self.append;
@@ -234,6 +240,8 @@ impl From<Needs> for Changes {
     fn from(needs: Needs) -> Self {
         Self {
             name: needs.name,
+            account: needs.account,
+            comment: needs.comment,
             takes_any_copy: needs.any_copy,
             nodes: needs.nodes,
             cpus: needs.cpus,

@@ -16,7 +16,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 pub use self::inside::{Attach, Forward, Step, Which};
 pub use self::job::{Edit, JobOptions, Run, Submit, amounts, names, parse_count, parse_gpus};
 use self::job::{Item, parse_amount, parse_name};
-use self::moment::parse_moment;
+pub use self::moment::parse_moment;
 
 /// A batch scheduler for small labs, with no head node
 #[derive(Parser)]
@@ -293,6 +293,9 @@ fits its booking loses its promise.")]
         #[arg(long)]
         yes: bool,
     },
+    /// Provide sbatch, squeue and Slurm's other commands
+    #[command(subcommand, after_help = "Example:\n  rota slurm link ~/.local/bin")]
+    Slurm(SlurmCommand),
     /// Start three nodes here, kill their leader under load, and check the result
     #[command(after_help = "Example:\n  rota demo --keep")]
     Demo {
@@ -300,6 +303,12 @@ fits its booking loses its promise.")]
         #[arg(long)]
         keep: bool,
     },
+}
+
+#[derive(Subcommand)]
+pub enum SlurmCommand {
+    /// Put links to rota under those names into a folder; no other file is replaced
+    Link { dir: PathBuf },
 }
 
 #[derive(Subcommand)]

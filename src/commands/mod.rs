@@ -1,6 +1,6 @@
 mod control;
 mod demo;
-mod inside;
+pub mod inside;
 mod licenses;
 mod logs;
 mod node;
@@ -8,20 +8,22 @@ mod policy;
 mod recovery;
 mod reservation;
 mod sim;
-mod submit;
+pub mod submit;
 mod up;
-mod wait;
+pub mod wait;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use rota_client::{Client, Listing};
-use rota_model::api::Verb;
+use rota_model::Audience;
+use rota_model::api::{Query, Verb};
 
 pub use self::inside::step::rsh;
-use crate::cli::{Command, PolicyCommand};
+use crate::cli::{Command, PolicyCommand, SlurmCommand};
 use crate::error::Result;
 use crate::show::{self, notice};
 
@@ -45,12 +47,16 @@ pub fn run(command: Command) -> Result {
         Command::Requeue(jobs) => control::control(Verb::Requeue, jobs.targets)?,
         Command::Signal { signal, jobs } => {
             let mut client = connect()?;
-            jobs.targets.into_iter().try_for_each(|target| client.signal(target, signal))?;
+            jobs.targets
+                .into_iter()
+                .try_for_each(|target| client.signal(target, signal, Audience::Group))?;
         }
         Command::Jump { target, reason } => connect()?.jump(target.id, reason)?,
         Command::Licenses { command, form } => return licenses::licenses(command, &form),
         Command::Jobs { all, user, form } => {
-            let Listing { jobs, missing } = connect()?.jobs(all, user)?;
+            let (users, ended_within) = (Vec::from_iter(user), all.then_some(Duration::MAX));
+            let Listing { jobs, missing } =
+                connect()?.jobs(Query { users, ended_within, ..Query::default() })?;
             show::reading(&jobs, &form, show::jobs::table, show::json::jobs)?;
             show::warn_if_missing(missing);
         }
@@ -84,6 +90,7 @@ pub fn run(command: Command) -> Result {
         Command::Backup { file } => recovery::back_up(&file)?,
         Command::Restore { file } => recovery::restore(&file)?,
         Command::Recover { yes } => recovery::recover(yes)?,
+        Command::Slurm(SlurmCommand::Link { dir }) => crate::slurm::link(&dir)?,
         Command::Demo { keep } => demo::demo(keep)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -107,10 +107,10 @@ fn draw(bar: &ProgressBar, tasks: &Tally) {
 }
 
 /// The job's own status where it tells the story, and never 0 unless the job completed.
-pub fn exit_code(end: &JobView) -> ExitCode {
-    ExitCode::from(match end.state {
+pub fn status(end: &JobView) -> u8 {
+    match end.state {
         JobState::Completed => 0,
         JobState::Timeout => TIMED_OUT,
         _ => end.exit.map_or(1, Exit::status).max(1),
-    })
+    }
 }

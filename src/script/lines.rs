@@ -1,6 +1,6 @@
 //! Which lines of a script are directives, and which only look as if they were meant to be.
 
-use rota_model::typographic_slip;
+use rota_model::{Dialect, typographic_slip};
 
 /// More than any script needs, and few enough to read at once.
 const MOST_LINES: usize = 1000;
@@ -9,15 +9,13 @@ const SHOWN_CHARACTERS: usize = 120;
 /// As text that is pasted from a web page has them.
 const INVISIBLE: [char; 5] = ['\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}', '\u{feff}'];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
-    Rota,
-    Slurm,
-}
+const FOREIGN_TAGS: [(&str, Dialect); 3] =
+    [("#$", Dialect::GridEngine), ("#PBS", Dialect::Pbs), ("#BSUB", Dialect::Lsf)];
 
 pub struct Line {
     pub number: usize,
-    pub dialect: Dialect,
+    /// None is rota's own.
+    pub dialect: Option<Dialect>,
     text: String,
     /// What follows the tag, without its comment.
     pub options: String,
@@ -29,14 +27,19 @@ fn starts_like_an_option(text: &str) -> bool {
 }
 
 /// The dialect of a line that is spelled as a directive, and its options.
-fn tagged(line: &str) -> Option<(Dialect, &str)> {
+fn tagged(line: &str) -> Option<(Option<Dialect>, &str)> {
+    for (tag, dialect) in FOREIGN_TAGS {
+        if let Some(rest) = line.strip_prefix(tag).filter(|rest| starts_like_an_option(rest)) {
+            return Some((Some(dialect), rest));
+        }
+    }
     let slurm =
         line.strip_prefix("#SBATCH").filter(|rest| !rest.starts_with(char::is_alphanumeric));
     let (tag, rest) = line.split_at_checked("#ROTA".len())?;
     // A comment may begin with the word rota too.
     let is_ours = tag.eq_ignore_ascii_case("#ROTA") && starts_like_an_option(rest)
         || tag == "#ROTA" && rest.starts_with(char::is_whitespace);
-    slurm.map(|rest| (Dialect::Slurm, rest)).or(is_ours.then_some((Dialect::Rota, rest)))
+    slurm.map(|rest| (Some(Dialect::Slurm), rest)).or(is_ours.then_some((None, rest)))
 }
 
 /// Why a comment that may be meant as a directive is none.
@@ -46,7 +49,6 @@ fn near_miss(line: &str) -> Option<String> {
         |known: &str, most| strsim::damerau_levenshtein(&tag.to_uppercase(), known) <= most;
     match tag {
         _ if !starts_like_an_option(rest) || tag.len() > 8 => None,
-        "$" | "PBS" | "BSUB" => Some(format!("rota does not read #{tag} lines")),
         _ if tag.starts_with(['#', '!']) => None,
         _ if is_like("SBATCH", 2) => Some(format!("it has #{tag} for #SBATCH")),
         _ => is_like("ROTA", 1).then(|| format!("it has #{tag} for #ROTA")),
@@ -67,19 +69,36 @@ fn without_comment(text: &str) -> &str {
 }
 
 /// The directives, and warnings about them and about the lines that are none.
-pub fn find(script: &[u8], skipped: usize) -> (Vec<Line>, Vec<String>) {
+pub fn find(script: &[u8], skipped: usize, reads_foreign: bool) -> (Vec<Line>, Vec<String>) {
     let (mut lines, mut warnings, mut spaced, mut is_head) = (Vec::new(), Vec::new(), None, true);
-    for (number, text) in (skipped + 1..).zip(String::from_utf8_lossy(script).lines()) {
+    let (script, mut has_told) = (String::from_utf8_lossy(script), false);
+    // A script that is written for several schedulers says the same to each.
+    let spoken = script
+        .lines()
+        .filter_map(|line| tagged(line)?.0)
+        .filter(|it| reads_foreign || *it == Dialect::Slurm);
+    let spoken = spoken.min_by_key(|dialect| *dialect as u8);
+    for (number, text) in (skipped + 1..).zip(script.lines()) {
         let bare = text.trim_start_matches(|c: char| c.is_whitespace() || INVISIBLE.contains(&c));
         let miss = match tagged(bare) {
-            Some(_) if !is_head => Some("it comes after a command".into()),
+            Some((Some(other), _))
+                if other != Dialect::Slurm && spoken.is_some_and(|it| it != other) =>
+            {
+                Some("another scheduler's lines are read".into())
+                    .filter(|_| !std::mem::replace(&mut has_told, true))
+            }
+            Some((Some(other), _)) if other != Dialect::Slurm && !reads_foreign => None,
+            // Grid Engine reads them anywhere.
+            Some((dialect, _)) if !is_head && dialect != Some(Dialect::GridEngine) => {
+                Some("it comes after a command".into())
+            }
             Some(_) if text.starts_with(INVISIBLE) => {
                 Some("it begins with an invisible character".into())
             }
             Some(_) if bare.len() < text.len() => Some("it is indented".into()),
             Some((dialect, rest)) => {
                 let options = without_comment(rest).to_owned();
-                if options.contains('$') {
+                if options.contains('$') && dialect.is_none_or(|it| it == Dialect::Slurm) {
                     warnings.push(format!("line {number}: a $ in a directive is taken as it stands; no variable is filled in"));
                 }
                 if options.contains("=~") || options.contains(" ~") {

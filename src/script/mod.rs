@@ -1,23 +1,32 @@
-//! The options that a script gives itself, in `#ROTA` and `#SBATCH` lines. Slurm's are put into
+//! The options that a script gives itself. Other schedulers' are put into Slurm's, those into
 //! rota's words, and all are then read by the parser of the command line.
 
+mod foreign;
 mod lines;
-mod sbatch;
+mod options;
 mod slurm;
 #[cfg(test)]
 mod tests;
 
-use clap::{Args, Command, FromArgMatches};
-use rota_model::typographic_slip;
+use std::ffi::OsString;
 
-use self::lines::{Dialect, Line};
-pub use self::slurm::{Named, Slurm};
+use clap::{Args, Command, FromArgMatches};
+use rota_model::{Dialect, typographic_slip};
+
+use self::foreign::Foreign;
+use self::lines::Line;
+pub use self::options::{Given, Meaning, Program, Takes};
+pub use self::slurm::{MEMORY_OPTIONS, Slurm, moment};
 use crate::cli::JobOptions;
 
+#[derive(Default)]
 pub struct Directives {
-    pub options: JobOptions,
-    /// None if the script has no `#SBATCH` line.
+    /// Of its `#ROTA` lines.
+    pub options: Option<JobOptions>,
+    /// Of the lines for any other scheduler.
     pub slurm: Option<Slurm>,
+    /// For want of a `#!` line.
+    pub shell: Option<String>,
     pub warnings: Vec<String>,
 }
 
@@ -38,30 +47,69 @@ impl DirectiveError {
 }
 
 /// `skipped` lines of the file came before `script`.
-pub fn read(script: &[u8], skipped: usize) -> Result<Directives, DirectiveError> {
-    let (lines, mut warnings) = lines::find(script, skipped);
-    let (mut ours, mut theirs, mut slurm) = (Vec::new(), Vec::new(), None::<Slurm>);
+pub fn read(
+    script: &[u8],
+    skipped: usize,
+    reads_foreign: bool,
+) -> Result<Directives, DirectiveError> {
+    let (lines, mut warnings) = lines::find(script, skipped, reads_foreign);
+    let (mut ours, mut slurm, mut foreign) = (Vec::new(), None::<Slurm>, Foreign::default());
+    let last_of_theirs = lines.iter().rfind(|line| line.dialect.is_some()).map(|line| line.number);
     for line in &lines {
         let fail = |message| DirectiveError::at(line, message);
         let words = line.words().map_err(fail)?;
-        let (words, all) = match line.dialect {
-            Dialect::Rota => (words, &mut ours),
-            Dialect::Slurm => (
-                slurm.get_or_insert_default().translate(&words, line.number).map_err(fail)?,
-                &mut theirs,
-            ),
+        let Some(dialect) = line.dialect else {
+            parse(&words).map_err(fail)?;
+            ours.extend(words);
+            continue;
         };
-        parse(&words).map_err(fail)?;
-        all.extend(words);
+        let slurm = slurm.get_or_insert_default();
+        slurm.dialect = dialect;
+        let given = match dialect {
+            Dialect::Slurm => sbatch_options(&words),
+            _ => foreign.translate(dialect, &words).and_then(|mut options| {
+                options.extend(
+                    (last_of_theirs == Some(line.number))
+                        .then(|| foreign.finish(dialect))
+                        .into_iter()
+                        .flatten(),
+                );
+                options
+                    .into_iter()
+                    .map(|(name, value)| Ok((Program::Sbatch.option(name)?, value)))
+                    .collect()
+            }),
+        };
+        for option in given.map_err(fail)? {
+            match slurm.take(option, Some(line.number)).map_err(fail)? {
+                [] => {}
+                words => drop(parse(words).map_err(fail)?),
+            }
+        }
+        let said = slurm.warnings.drain(..).chain(foreign.warnings.drain(..));
+        warnings.extend(said.map(|warning| format!("line {}: {warning}", line.number)));
     }
-    warnings.extend(slurm.iter_mut().flat_map(|slurm| std::mem::take(&mut slurm.warnings)));
-    let words = [slurm.as_ref().map(Slurm::sizes).unwrap_or_default(), theirs, ours].concat();
-    let options = parse(&words).map_err(|message| DirectiveError {
+    let options = (!ours.is_empty()).then(|| parse(&ours)).transpose();
+    let options = options.map_err(|message| DirectiveError {
         number: skipped + 1,
         text: String::new(),
         message,
     })?;
-    Ok(Directives { options, slurm, warnings })
+    Ok(Directives { options, slurm, shell: foreign.shell().map(String::from), warnings })
+}
+
+fn sbatch_options(words: &[String]) -> Result<Vec<Given>, String> {
+    match Program::Sbatch.split(&words.iter().map(OsString::from).collect::<Vec<_>>())? {
+        (given, [])
+            if given.iter().any(|(known, _)| ["wrap", "test-only"].contains(&known.name)) =>
+        {
+            Err("this option belongs on the command line".into())
+        }
+        (given, []) => Ok(given),
+        (_, [word, ..]) => Err(format!(
+            "{word:?} is no option; put quotes around a value with spaces, and none around ="
+        )),
+    }
 }
 
 fn parse(words: &[String]) -> Result<JobOptions, String> {

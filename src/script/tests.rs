@@ -1,17 +1,23 @@
 use rota_model::api::Submission;
-use rota_model::{Io, JobSpec};
+use rota_model::{Io, JobSpec, OutputPattern};
 
 use super::read;
 
 /// The job that these lines make, and the warnings.
 fn job(lines: &str) -> Result<(JobSpec, String), String> {
-    let directives = read(format!("#!/bin/bash\n{lines}\necho\n").as_bytes(), 0)
+    let directives = read(format!("#!/bin/bash\n{lines}\necho\n").as_bytes(), 0, true)
         .map_err(|error| error.to_string())?;
-    let spec = JobSpec::new("job".into(), Vec::new(), Io::Attached);
+    let spec = JobSpec::new(
+        "job".into(),
+        Vec::new(),
+        Io::Files { output: OutputPattern::default_for(false), error: None },
+    );
     let mut submission =
         Submission { spec, held: false, script: None, environment: Default::default() };
-    directives.options.apply_to(&mut submission);
-    directives.slurm.inspect(|slurm| slurm.complete(&mut submission.spec.demand));
+    let theirs = directives.slurm.as_ref().map(|slurm| slurm.options()).transpose()?;
+    theirs.into_iter().chain(directives.options).for_each(|layer| layer.apply_to(&mut submission));
+    directives.slurm.inspect(|slurm| slurm.complete(&mut submission.spec));
+    submission.spec.terms = None;
     Ok((submission.spec, directives.warnings.join("\n")))
 }
 
@@ -42,12 +48,36 @@ fn odd_spellings_mean_what_the_clean_ones_do() {
         ("--gres=gpu:3090 --cpus-per-gpu=4", "--gpus 3090:1 --cpus 4"),
         ("-N2 --gpus=4", "--nodes 2 --gpus 2"),
         ("-A 'lab 7' -p gpu --hint=nomultithread --requeue", "--account 'lab 7' --class gpu"),
+        ("-t 1:30 -w n[1-2] -x g[08-09]", "--time 2m --nodes 2 --on n1,n2 --exclude g08,g09"),
+        ("--mail-type=ALL -L a\n#SBATCH --mail-type=NONE -L b:2", "--license b:2"),
+        ("--begin=03/01/50-09:00 --no-requeue --requeue", "--begin 2050-03-01T09:00"),
         ("-d afterok:1", "--after 1 --stay-pending"),
         ("-J a\u{2013}b\n##SBATCH -J c\n# SBATCH -J d", "--name a\u{2013}b"),
     ] {
         assert_eq!(job(&format!("#SBATCH {slurm}")), Ok((job(&format!("#ROTA {rota}")).unwrap().0, String::new())), "{slurm}");
     }
     assert_ne!(job("#ROTA --cpus 2"), job(""));
+}
+
+#[test]
+#[rustfmt::skip]
+fn other_schedulers_lines_mean_what_they_do_there() {
+    for (theirs, rota, warning) in [
+        ("#$ -cwd -N fit -S /bin/bash\n#$ -l h_rt=1:30:00,h_vmem=2G,mem_free=1G\ntrue\n#$ -pe smp 4 -j y",
+         "-J fit -t 90m -c 4 --mem 8G -o %x.o%A", ""),
+        ("#$ -t 1-9:2 -tc 3 -o logs/$JOB_NAME.$TASK_ID -e logs/ -m be -M a@b.org -l h_rt=90,gpu=1,io=2",
+         "-a 1-9:2%3 -o logs/%x.%a -e logs/%x.e%A.%a --notify start,end --mail-to a@b.org -t 90s -G 1 --resource io:2", ""),
+        ("#PBS -l nodes=2:ppn=4,walltime=02:00:00\n#PBS -lmem=4gb -V -j oe -d /data -q gpu",
+         "-N 2 -c 4 -t 2h --mem 4G -o %x.o%A -D /data -p gpu", ""),
+        ("#PBS -l select=2:ncpus=8:mpiprocs=2:mem=16gb:ngpus=1 -J 1-5 -r n",
+         "-N 2 -c 8 --mem 16G -G 1 -a 1-5 --no-requeue -o %x.o%A.%a -e %x.e%A.%a", ""),
+        ("#BSUB -J \"fit[1-9]%2\" -n 4 -W 8:00 -oo out.%J.%I\n#BSUB -R \"rusage[mem=4000] span[hosts=1]\" -gpu num=2:j_exclusive=yes",
+         "-J fit -a 1-9%2 -c 4 -t 8h -o out.%A.%a --mem 16000M -G 2", "line 3: the memory 4000 has no unit, and is taken as 4000 MiB"),
+        ("#BSUB -W 90 -R rusage[mem=2] -o log -n 4 -R span[ptile=2]",
+         "-t 90m -N 2 -c 2 --mem 4G -o log --append", "line 2: the memory 2 has no unit, and is taken as 2 GiB"),
+    ] {
+        assert_eq!(job(theirs), Ok((job(&format!("#ROTA {rota}")).unwrap().0, warning.into())), "{theirs}");
+    }
 }
 
 #[test]
@@ -59,7 +89,7 @@ fn what_only_looks_like_a_directive_is_not_applied_and_is_named() {
         ("  #SBATCH -c 2", "line 2 is not applied: it is indented"),
         ("\u{200b}#SBATCH -c 2", "line 2 is not applied: it begins with an invisible"),
         ("true\n#ROTA -c 2", "line 3 is not applied: it comes after a command"),
-        ("#PBS -l ncpus=2", "does not read #PBS"),
+        ("#PBS -l ncpus=2\n#SBATCH -J a", "line 2 is not applied: another scheduler's"),
         ("##SBATCH -c 2\n#rota runs this\n#note - a comment", ""),
     ] {
         let (spec, warnings) = job(lines).unwrap();
@@ -85,7 +115,10 @@ fn a_refusal_names_the_line_and_the_fix() {
         ("#SBATCH --mail=x", "--mail could be --mail-type, --mail-user"),
         ("#SBATCH --memory=4G", "the nearest is --mem"),
         ("#SBATCH --clusters=other", "one cluster"),
-        ("#SBATCH --signal=USR1@60", "cannot honor --signal"),
+        ("#SBATCH --reboot", "cannot honor --reboot"),
+        ("#$ -sync y", "cannot honor -sync"),
+        ("#PBS -l walltime=soon", "not a duration"),
+        ("#BSUB -n", "-n needs a value"),
         ("#SBATCH --time=soon", "not a duration"),
         ("#SBATCH --time", "needs a value"),
         ("#SBATCH -J 'open", "not closed"),

@@ -82,6 +82,7 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
         ),
         ("Setbacks", detail.and_then(setbacks)),
         ("Account", detail.and_then(|detail| detail.account.clone())),
+        ("Comment", detail.and_then(|detail| detail.comment.clone())),
         ("After", detail.map(|detail| detail.after.to_string()).filter(|after| !after.is_empty())),
         ("Not before", detail.and_then(|detail| detail.begin).map(local_time)),
         ("Node", Some(job.nodes.join(", ")).filter(|nodes| !nodes.is_empty())),

@@ -115,6 +115,7 @@ fn detail(job: &JobView) -> Option<serde_json::Value> {
     let worth = detail.worth.unwrap_or_default();
     Some(json!({
         "account": detail.account,
+        "comment": detail.comment,
         "after": detail.after.to_string(),
         "begin": detail.begin.map(time),
         "value": worth.value.map(Credits::amount),

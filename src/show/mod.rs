@@ -10,11 +10,15 @@ pub mod table;
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::sync::OnceLock;
 
 use rota_model::api::{Effects, Reading};
 use rota_model::{Tally, Timestamp, counted, listing};
 
 use crate::cli::Form;
+
+/// The name that this process was called by, if that is not its own.
+pub static PROGRAM: OnceLock<&str> = OnceLock::new();
 
 type Render<T> = fn(&Reading<T>, &mut dyn Write) -> io::Result<()>;
 
@@ -69,8 +73,9 @@ pub fn line(text: impl Display) -> io::Result<()> {
 }
 
 pub fn notice(text: impl Display) {
-    let _ =
-        io::stderr().write_all(format!("rota: {}\n", plain_lines(&text.to_string())).as_bytes());
+    let program = PROGRAM.get().unwrap_or(&"rota");
+    let _ = io::stderr()
+        .write_all(format!("{program}: {}\n", plain_lines(&text.to_string())).as_bytes());
 }
 
 /// One user's text must not steer another's terminal.
@@ -110,6 +115,6 @@ pub fn cluster_time(time: jiff::Timestamp) -> Timestamp {
     Timestamp(time.as_millisecond().try_into().unwrap_or(0))
 }
 
-fn moment(time: Timestamp) -> jiff::Timestamp {
+pub fn moment(time: Timestamp) -> jiff::Timestamp {
     jiff::Timestamp::from_millisecond(time.0.cast_signed()).unwrap_or(jiff::Timestamp::MAX)
 }

@@ -78,7 +78,7 @@ fn jobs_and_desktops_share_a_server_that_goes_down() {
     );
 
     for (trouble, reason) in
-        [("down", "Cannot connect to license server"), ("hangs", "took more than")]
+        [("down", "Cannot connect to license server"), ("hangs", "takes over 2s")]
     {
         lab.write(trouble, "");
         lab.await_why(&job, reason);

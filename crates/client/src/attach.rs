@@ -48,13 +48,23 @@ pub enum End {
 
 impl Session {
     /// Returns at the end of `input`, or of the session. An input that cannot be read has ended.
-    pub fn feed(&self, mut input: impl Read) {
+    pub fn feed(&self, input: impl Read) {
+        Self::feed_all(vec![self], input);
+    }
+
+    /// Each gets all of the input, at the pace of the slowest.
+    pub fn feed_all(mut sessions: Vec<&Self>, mut input: impl Read) {
         let mut buffer = vec![0; CHUNK_BYTES];
-        while !self.when(|state| state.channel.has_room() || state.is_over).is_over {
+        loop {
+            sessions
+                .retain(|it| !it.when(|state| state.channel.has_room() || state.is_over).is_over);
+            if sessions.is_empty() {
+                return;
+            }
             match input.read(&mut buffer) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Ok(0) | Err(_) => return,
-                Ok(length) => self.push(&buffer[..length]),
+                Ok(length) => sessions.iter().for_each(|session| session.push(&buffer[..length])),
             }
         }
     }

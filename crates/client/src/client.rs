@@ -6,13 +6,13 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use rota_model::api::{
-    Effects, Failure, LogPosition, LogRequest, Outcome, Reading, Reply, Request, Restored,
+    Effects, Failure, LogPosition, LogRequest, Outcome, Query, Reading, Reply, Request, Restored,
     Submission, Verb, Write,
 };
 use rota_model::session::Spot;
 use rota_model::{
-    Changes, JobId, JobView, Name, Policy, RequestId, Reservation, SeatsView, Service, ShareView,
-    Status, Target,
+    Audience, Changes, Exit, JobId, JobView, Name, Policy, RequestId, Reservation, SeatsView,
+    Service, ShareView, Status, StepNews, StepRecord, Target,
 };
 
 use crate::ClientError;
@@ -52,6 +52,11 @@ impl Client {
                 _ => ClientError::Unreachable { dir, cause },
             }),
         }
+    }
+
+    /// Connects at its first call, which waits for a node that is just restarting.
+    pub fn patient(dir: PathBuf) -> Self {
+        Self { dir, connection: None, on_outage: || {} }
     }
 
     pub fn submit(&mut self, submission: Submission) -> Result<JobId> {
@@ -120,16 +125,28 @@ impl Client {
         }
     }
 
-    pub fn signal(&mut self, target: Target, signal: u8) -> Result<()> {
+    pub fn signal(&mut self, target: Target, signal: u8, audience: Audience) -> Result<()> {
         let mut is_sent = false;
         // A second try could be a second signal.
         self.converse(PATIENCE, |connection| {
             if std::mem::replace(&mut is_sent, true) {
                 return Err(ClientError::Unknown.into());
             }
-            connection.send(&Request::Signal(target, signal));
+            connection.send(&Request::Signal(target, signal, audience));
             next(connection).map(drop)
         })
+    }
+
+    /// Returns the step's number.
+    pub fn begin_step(&mut self, target: Target, step: StepRecord) -> Result<u32> {
+        match self.write(Write::Step(target, StepNews::Began(step)))? {
+            Outcome::Numbered(number) => Ok(number),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    pub fn end_step(&mut self, target: Target, number: u32, exit: Exit) -> Result<()> {
+        self.write(Write::Step(target, StepNews::Ended { number, exit })).map(drop)
     }
 
     pub fn jump(&mut self, job: JobId, reason: String) -> Result<()> {
@@ -222,9 +239,8 @@ impl Client {
         }
     }
 
-    /// `all` includes finished jobs.
-    pub fn jobs(&mut self, all: bool, user: Option<String>) -> Result<Listing> {
-        let request = Request::Jobs { all, user };
+    pub fn jobs(&mut self, query: Query) -> Result<Listing> {
+        let request = Request::Jobs(query);
         self.converse(PATIENCE, |connection| {
             connection.send(&request);
             let (mut jobs, mut missing) = (None::<Reading<Vec<JobView>>>, 0);

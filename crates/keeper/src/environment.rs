@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rota_format::ULIMITS;
+use rota_model::session::Step;
 use rota_model::{Environment, THREAD_VARIABLES};
 
 use crate::cell::Cell;
 use crate::journal::Origin;
-use crate::{Assignment, family, rendezvous};
+use crate::{Assignment, dialects, family, rendezvous};
 
 /// What the submitting session has, and a job cannot count on.
 const SESSION_VARIABLES: [&str; 2] = ["DBUS_SESSION_BUS_ADDRESS", "XDG_SESSION_ID"];
@@ -30,12 +32,15 @@ impl<'a> Variables<'a> {
     pub fn new(
         assignment: &'a Assignment,
         (origin, cell): (&Origin, &Cell),
-        for_job: Vec<CString>,
+        mut for_job: Vec<CString>,
         docker_host: Option<CString>,
-    ) -> Self {
+    ) -> io::Result<Self> {
         let threads =
             THREAD_VARIABLES.map(|name| variable(name, assignment.charge.cpus.to_string()));
-        let defaults = [rendezvous::defaults(assignment), threads.into()].concat();
+        // A step gets them back if its caller has dropped them.
+        let foreign = dialects::for_job(assignment, &cell.temporary)?;
+        for_job.extend_from_slice(&foreign);
+        let defaults = [rendezvous::defaults(assignment), threads.into(), foreign].concat();
         let mut for_box = describe_box(assignment, origin, cell);
         for_box.extend(docker_host);
         // Each box has its own name for it, so a step cannot take the first box's.
@@ -44,16 +49,28 @@ impl<'a> Variables<'a> {
                 assignment.environment.entries().any(|it| name(it) == name(entry.as_bytes()));
             for_box.extend((!is_set).then_some(entry));
         }
-        Self { assignment, defaults, for_job, for_box }
+        Ok(Self { assignment, defaults, for_job, for_box })
     }
 
-    /// `own` are a step's.
-    pub fn merge(&self, inherits: bool, own: &Environment) -> Vec<CString> {
+    /// For a step, or for the job's own command.
+    pub fn merge(&self, step: Option<&Step>) -> Vec<CString> {
+        let inherits = step.is_none_or(|step| step.inherits);
+        let own = Environment {
+            variables: step.map(|step| step.variables.clone()).unwrap_or_default(),
+            ulimits: Vec::new(),
+        };
+        let cards = step.and_then(|step| step.cards.as_ref()).zip(self.assignment.cards.as_ref());
+        let cards = cards.map(|(chosen, all)| {
+            card_variables(
+                &chosen.iter().filter_map(|at| all.get(*at as usize).cloned()).collect::<Vec<_>>(),
+            )
+        });
         let submitted = self.assignment.environment.entries().chain(bytes(&self.for_job));
         let layers = bytes(&self.defaults)
             .chain(submitted.filter(|_| inherits))
             .chain(own.entries())
-            .chain(bytes(&self.for_box));
+            .chain(bytes(&self.for_box))
+            .chain(cards.iter().flat_map(|cards| bytes(cards)));
         let mut merged: BTreeMap<_, _> = layers.map(|entry| (name(entry), entry)).collect();
         let per_task = task_variables(self.assignment, 0);
         for unwanted in bytes(&per_task).map(name).chain(SESSION_VARIABLES.map(str::as_bytes)) {
@@ -87,38 +104,25 @@ fn describe_box(assignment: &Assignment, origin: &Origin, cell: &Cell) -> Vec<CS
         variable("XDG_RUNTIME_DIR", &cell.runtime),
         variable(family::MARK, family::mark(origin)),
     ];
-    if let Some(cards) = &assignment.cards {
-        let list = cards.join(",");
-        ours.push(variable(
-            "NVIDIA_VISIBLE_DEVICES",
-            if cards.is_empty() { "none" } else { &list },
-        ));
-        ours.extend(
-            ["CUDA_VISIBLE_DEVICES", "APPTAINERENV_CUDA_VISIBLE_DEVICES"]
-                .map(|name| variable(name, &list)),
-        );
-    }
-    if spec.is_for_slurm {
-        ours.extend([
-            variable("SLURM_JOB_NAME", &spec.name),
-            variable("SLURM_JOB_NODELIST", nodes.join(",")),
-            variable("SLURM_JOB_NUM_NODES", nodes.len().to_string()),
-            variable("SLURM_CPUS_ON_NODE", charge.cpus.to_string()),
-        ]);
-        ours.extend(spec.array.iter().map(|_| variable("SLURM_ARRAY_JOB_ID", job.to_string())));
-    }
+    ours.extend(assignment.cards.iter().flat_map(|cards| card_variables(cards)));
+    ours.extend(dialects::for_box(assignment));
     ours.extend(spec.luggage.iter().map(|_| variable("PWD", &assignment.workdir)));
     ours
 }
 
+fn card_variables(cards: &[String]) -> [CString; 3] {
+    let list = cards.join(",");
+    [
+        variable("NVIDIA_VISIBLE_DEVICES", if cards.is_empty() { "none" } else { &list }),
+        variable("CUDA_VISIBLE_DEVICES", &list),
+        variable("APPTAINERENV_CUDA_VISIBLE_DEVICES", &list),
+    ]
+}
+
 /// As many for every task.
 pub(crate) fn task_variables(assignment: &Assignment, task: u32) -> Vec<CString> {
-    let (spec, index) = (&assignment.spec, assignment.spec.index_of(task).to_string());
-    let mut variables = vec![variable("ROTA_TASK_ID", &index)];
-    if spec.is_for_slurm {
-        variables.push(variable("SLURM_JOB_ID", (assignment.job.0 + u64::from(task)).to_string()));
-        variables.extend(spec.array.iter().map(|_| variable("SLURM_ARRAY_TASK_ID", &index)));
-    }
+    let mut variables = dialects::for_task(assignment, task);
+    variables.push(variable("ROTA_TASK_ID", assignment.spec.index_of(task).to_string()));
     variables
 }
 

@@ -25,6 +25,7 @@ struct Guest {
     /// It leads a process group.
     process: Pid,
     has_terminal: bool,
+    step: Option<u32>,
     /// Kills that group when the guest is dropped. The job's own command has none here.
     tripwire: Option<Tripwire>,
 }
@@ -35,7 +36,7 @@ impl Guests {
     }
 
     pub fn add_main(&mut self, line: UnixStream, process: Pid, has_terminal: bool) {
-        self.all.push(Guest { line, process, has_terminal, tripwire: None });
+        self.all.push(Guest { line, process, has_terminal, step: None, tripwire: None });
     }
 
     /// The door, and then each guest's line.
@@ -81,7 +82,13 @@ impl Guests {
                 tripwire.aim_at(process);
                 tripwire.withhold()?;
                 let has_terminal = step.terminal.is_some();
-                self.all.push(Guest { line, process, has_terminal, tripwire: Some(tripwire) });
+                self.all.push(Guest {
+                    line,
+                    process,
+                    has_terminal,
+                    step: step.number,
+                    tripwire: Some(tripwire),
+                });
                 Ok(())
             }
             Err(error) => {
@@ -98,6 +105,11 @@ impl Guests {
             guest.tripwire.iter().for_each(Tripwire::disarm);
             let _ = guest.line.write_all(&frame(&exit));
         }
+    }
+
+    pub fn signal_steps(&self, signal: Signal, is_meant: impl Fn(u32) -> bool) {
+        let ranks = self.all.iter().filter(|guest| guest.step.is_some_and(&is_meant));
+        ranks.for_each(|guest| _ = killpg(guest.process, signal));
     }
 
     /// A shell at a terminal ignores SIGTERM.

@@ -43,6 +43,8 @@ pub const ORPHAN_CHECK: Duration = Duration::from_secs(2);
 const LAUNCH_TIME: Duration = Duration::from_secs(15);
 /// How long after SIGKILL a process is said not to die.
 const DYING_TIME: Duration = Duration::from_secs(3);
+/// A warning comes no sooner, or it would kill a task that has yet to catch the signal.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
 const SHUTDOWN_DELAY: Duration = Duration::from_millis(250);
 
 struct Keeper<'a> {
@@ -69,6 +71,8 @@ struct Keeper<'a> {
     is_dismissed: bool,
     is_suspended: bool,
     eviction: Option<Eviction>,
+    /// The last task that has had its warning.
+    warned: Option<u32>,
 }
 
 /// Writes the grant's files, and makes its cell.
@@ -148,6 +152,7 @@ pub(crate) fn keep(
             is_dismissed: false,
             is_suspended: false,
             eviction: None,
+            warned: None,
         };
         let mut shutdown = unix::signal(SignalKind::terminate())?;
         keeper.watch(Some(lobby.serve(main, knocks)), &mut sessions, &mut shutdown).await?;
@@ -225,7 +230,7 @@ impl Keeper<'_> {
             Directive::Kill => self.kill(),
             Directive::Release => {}
             Directive::Suspend(is_suspended) => self.is_suspended = is_suspended,
-            Directive::Signal(signal) => self.tug(&Tug::Signal(signal)),
+            Directive::Signal(signal, audience) => self.tug(&Tug::Signal(signal, audience)),
             Directive::Preempt(eviction) => {
                 self.eviction = Some(eviction);
                 self.evict()?;
@@ -375,9 +380,10 @@ impl Keeper<'_> {
         {
             return self.give_up_launch(task).map(|()| None);
         }
-        let limit = self.time_limit.filter(|_| is_first);
-        let limit =
-            limit.map(|limit| task.started_at + limit.saturating_sub(spent) + self.frozen_for);
+        let end = self
+            .time_limit
+            .map(|limit| task.started_at + limit.saturating_sub(spent) + self.frozen_for);
+        let limit = end.filter(|_| is_first);
         let state = match limit {
             _ if task.exited.is_some() => return Ok(None),
             _ if self.cancelled.contains(task.number) => JobState::Cancelled,
@@ -392,13 +398,25 @@ impl Keeper<'_> {
                 self.journal.insist(Note::Remark(text))?;
                 JobState::Cancelled
             }
-            _ => return Ok(limit),
+            _ => return Ok(end.and_then(|end| self.warn(task, end, now)).or(limit)),
         };
         self.journal.insist(Note::Stopping { task: task.number, state, at: now })?;
         let signal =
             eviction.and_then(|eviction| eviction.checkpoint).unwrap_or(Signal::SIGTERM as u8);
         self.tug(&Tug::Stop(task.number, signal));
         Ok(Some(now + kill_grace))
+    }
+
+    /// Returns when the task's warning is due, if it is still to come.
+    fn warn(&mut self, task: Task, end: Duration, now: Duration) -> Option<Duration> {
+        let warning =
+            self.assignment.spec.warning.as_ref().filter(|_| self.warned != Some(task.number))?;
+        let due = end.saturating_sub(warning.before).max(task.started_at + SETTLING_TIME).min(end);
+        if now >= due {
+            self.warned = Some(task.number);
+            self.tug(&Tug::Signal(warning.signal, warning.audience));
+        }
+        (now < due).then_some(due)
     }
 
     /// The class's, if the job has had a session, and has neither spoken nor computed for so long.

@@ -16,7 +16,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{AccessFlags, Pid, access, ttyname};
 use rota_model::session::Step;
-use rota_model::{Environment, Exit, Io, OutputPattern, TaskNames, interpreter};
+use rota_model::{Exit, Io, OutputPattern, TaskNames, interpreter};
 
 use crate::ends::Stdio;
 use crate::environment::{FileSize, Variables, adopt_ulimits, c_string, task_variables};
@@ -81,7 +81,7 @@ impl<'a> Launcher<'a> {
         stdio: Option<Stdio>,
     ) -> io::Result<Self> {
         umask(Mode::from_bits_truncate(assignment.spec.umask));
-        let environment = variables.merge(true, &Environment::default());
+        let environment = variables.merge(None);
         let (arguments, shared) = (arguments(assignment), environment.len());
         let file_size = adopt_ulimits(&assignment.environment)?;
         Ok(Self {
@@ -125,8 +125,13 @@ impl<'a> Launcher<'a> {
             self.logs = [&output].into_iter().chain(&error).flat_map(Log::from_here).collect();
         }
         let mut error = error.as_ref().unwrap_or(&output);
-        let streams = Streams::Files(vec![(output.as_raw_fd(), 1), (error.as_raw_fd(), 2)]);
-        self.spawn_task(&streams).map(Some).inspect_err(|failure| {
+        let spawned = self.open_input(task).and_then(|input| {
+            let files = [(&output, 1), (error, 2)].into_iter().chain(input.iter().zip([0]));
+            self.spawn_task(&Streams::Files(
+                files.map(|(file, to)| (file.as_raw_fd(), to)).collect(),
+            ))
+        });
+        spawned.map(Some).inspect_err(|failure| {
             // The job's record has it too.
             let _ = error.write_all(format!("rota: {failure}\n").as_bytes());
         })
@@ -184,12 +189,20 @@ impl<'a> Launcher<'a> {
     pub fn start_step(&self, step: &Step, stdio: &Stdio) -> Result<Pid, LaunchError> {
         let workdir = self.assignment.workdir.join(&step.workdir);
         std::env::set_current_dir(&workdir).map_err(LaunchError::of("enter", &workdir))?;
-        let own = Environment { variables: step.variables.clone(), ulimits: Vec::new() };
-        let mut environment = self.variables.merge(step.inherits, &own);
+        let mut environment = self.variables.merge(Some(step));
         environment.extend_from_slice(&self.environment[self.shared..]);
         let arguments: Vec<_> = step.command.iter().map(|word| c_string(word.as_bytes())).collect();
         let program = find_program(&arguments, &environment)?;
         self.spawn((&program, &arguments), &environment, &Streams::of(stdio)?)
+    }
+
+    fn open_input(&self, task: u32) -> Result<Option<File>, LaunchError> {
+        let Assignment { job, spec, user, node, .. } = self.assignment;
+        let path = spec
+            .input
+            .as_ref()
+            .map(|input| input.expand(&TaskNames::of(*job, spec, task, user, node)));
+        path.map(|path| File::open(&path).map_err(LaunchError::of("read", &path))).transpose()
     }
 
     fn open(&self, pattern: &OutputPattern, task: u32) -> Result<File, LaunchError> {

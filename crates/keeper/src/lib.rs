@@ -14,6 +14,7 @@ mod cell;
 mod cgroup;
 mod clock;
 mod control;
+mod dialects;
 mod docker;
 mod ends;
 mod environment;

@@ -10,8 +10,8 @@ use rota_files::{Landing, Missing, Trouble};
 use rota_model::api::LogPosition;
 use rota_model::session::Knock;
 use rota_model::{
-    Blob, BootId, Environment, Eviction, Folder, GrantId, JobId, JobSpec, LostRace, Progress,
-    Resources, TaskSet,
+    Audience, Blob, BootId, Environment, Eviction, Folder, GrantId, JobId, JobSpec, LostRace, Name,
+    Progress, Resources, TaskSet,
 };
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +62,7 @@ pub struct Assignment {
     pub hosts: Vec<(String, u32)>,
     /// On its other boxes a job has no task, but only steps.
     pub is_first: bool,
+    pub class: Option<Name>,
     pub way: Way,
     pub workdir: PathBuf,
     /// What that must be.
@@ -148,8 +149,7 @@ pub enum Directive {
     Suspend(bool),
     /// As `Evict`, with this signal and grace.
     Preempt(Eviction),
-    /// For the running task's process group.
-    Signal(u8),
+    Signal(u8, Audience),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

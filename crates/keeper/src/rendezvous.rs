@@ -46,7 +46,7 @@ impl Rendezvous {
         if assignment.is_first && assignment.hosts.len() > 1 {
             variables.extend(for_mpirun(assignment, &folder.join(FOLDER))?);
         } else if assignment.is_first && assignment.charge.cpus > 1 {
-            let (folder, slots) = (folder.join(FOLDER), slots(assignment, assignment.charge.cpus));
+            let (folder, slots) = (folder.join(FOLDER), slots(assignment, 0));
             fs::create_dir(&folder)?;
             fs::write(folder.join("mpich"), format!("localhost:{slots}\n"))?;
             variables.push(variable("HYDRA_HOST_FILE", folder.join("mpich")));
@@ -65,12 +65,11 @@ fn claim_port(seed: u64) -> Option<(u16, UnixDatagram)> {
     })
 }
 
-/// A rank for each CPU, unless Slurm's directives have counted the tasks.
-fn slots(assignment: &Assignment, cpus: u32) -> u32 {
-    let tasks =
-        assignment.environment.get("SLURM_TASKS_PER_NODE").filter(|_| assignment.spec.is_for_slurm);
-    let tasks = tasks.and_then(|text| str::from_utf8(text).ok()?.parse().ok());
-    tasks.filter(|tasks| *tasks > 1 || assignment.hosts.len() > 1).unwrap_or(cpus)
+/// On the box at this position: a rank for each CPU, unless the job has counted its ranks.
+fn slots(Assignment { spec, hosts, .. }: &Assignment, at: usize) -> u32 {
+    let terms = spec.terms.as_ref().filter(|terms| terms.counts_ranks());
+    let ranks = terms.map(|terms| terms.spread(hosts.len())).filter(|ranks| *ranks != [1]);
+    ranks.map_or(hosts[at].1, |ranks| ranks[at])
 }
 
 fn for_mpirun(assignment: &Assignment, folder: &Path) -> io::Result<Vec<CString>> {
@@ -81,7 +80,8 @@ fn for_mpirun(assignment: &Assignment, folder: &Path) -> io::Result<Vec<CString>
         let lines = assignment
             .hosts
             .iter()
-            .map(|(host, cpus)| format!("{host}{between}{}\n", slots(assignment, *cpus)));
+            .enumerate()
+            .map(|(at, (host, _))| format!("{host}{between}{}\n", slots(assignment, at)));
         fs::write(folder.join(name), lines.collect::<String>()).map(|()| folder.join(name))
     };
     let (for_open_mpi, for_mpich) = (hosts("open-mpi", " slots=")?, hosts("mpich", ":")?);
@@ -109,11 +109,15 @@ pub(crate) fn defaults(assignment: &Assignment) -> Vec<CString> {
         variable("OMPI_MCA_hwloc_base_binding_policy", "none"),
         variable("PRTE_MCA_hwloc_default_binding_policy", "none"),
     ];
+    if assignment.spec.terms.is_some() {
+        // Or the variables of another scheduler would have them call on that one.
+        let names = ["OMPI_MCA_ras", "OMPI_MCA_plm", "PRTE_MCA_ras", "PRTE_MCA_plm"];
+        defaults.extend(names.map(|name| variable(name, "^slurm")));
+        defaults.extend([variable("HYDRA_RMK", "user"), variable("HYDRA_LAUNCHER", "fork")]);
+    }
     if assignment.hosts.len() == 1 {
         let names = ["OMPI_MCA_orte_set_default_slots", "PRTE_MCA_prte_set_default_slots"];
-        defaults.extend(
-            names.map(|name| variable(name, slots(assignment, assignment.charge.cpus).to_string())),
-        );
+        defaults.extend(names.map(|name| variable(name, slots(assignment, 0).to_string())));
     }
     if let Some(subnet) = &assignment.way.subnet {
         // Or it would also try Docker's bridge, which has the same address on every box.

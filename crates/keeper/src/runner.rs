@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rota_format::read_frame;
-use rota_model::Exit;
+use rota_model::{Audience, Exit};
 use serde::{Deserialize, Serialize};
 
 use crate::cell::Cell;
@@ -42,8 +42,7 @@ pub(crate) enum Tug {
     Close,
     /// This task, with this signal to all its processes.
     Stop(u32, u8),
-    /// For the running task's process group.
-    Signal(u8),
+    Signal(u8, Audience),
 }
 
 /// The runner's ends of all that leads to the keeper.
@@ -98,7 +97,7 @@ pub(crate) fn run(
     let docker_host = relay.transpose()?.map(|host| variable("DOCKER_HOST", host));
     let rendezvous = Rendezvous::new(assignment, &cell.temporary)?;
     let variables =
-        Variables::new(assignment, (origin, cell), rendezvous.variables.clone(), docker_host);
+        Variables::new(assignment, (origin, cell), rendezvous.variables.clone(), docker_host)?;
     let (stdio, line) = main.unzip();
     // Before the user's limit on open files holds.
     let tripwire = Tripwire::new()?;
@@ -300,14 +299,26 @@ impl Runner<'_> {
                     family::signal_descendants(signal(number));
                     self.guests.hang_up();
                 }
-                Tug::Signal(number) => {
-                    self.child.into_iter().for_each(|it| _ = killpg(it, signal(number)))
-                }
+                Tug::Signal(number, audience) => self.signal(signal(number), audience),
                 Tug::Stop(..) | Tug::Close => {}
             }
             self.close()?;
         }
         Ok(())
+    }
+
+    fn signal(&self, signal: Signal, audience: Audience) {
+        let is_step = self.assignment.spec.terms.as_ref().is_some_and(|terms| terms.is_step);
+        let _ = self.child.map(|child| match audience {
+            Audience::Script => kill(child, signal),
+            Audience::Steps if !is_step => Ok(()),
+            Audience::Step(number) if number > 0 || !is_step => Ok(()),
+            _ => killpg(child, signal),
+        });
+        self.guests.signal_steps(signal, |number| match audience {
+            Audience::Step(wanted) => number == wanted,
+            _ => matches!(audience, Audience::Steps | Audience::GroupAndSteps),
+        });
     }
 
     fn close(&mut self) -> io::Result<()> {

@@ -4,8 +4,8 @@ use std::time::Duration;
 use rota_model::api::Verb;
 use rota_model::{
     Blob, BootId, Cards, Changes, Digest, GrantId, Host, Io, JobId, JobSpec, Life, Name, NodeId,
-    Policy, Progress, Refusal, RequestId, Reservation, Service, Target, TaskSet, Timestamp, Trust,
-    limits,
+    Policy, Progress, Refusal, RequestId, Reservation, Service, StepNews, Target, TaskSet,
+    Timestamp, Trust, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -131,6 +131,7 @@ pub enum Action {
     /// Each with the most memory that one of its tasks has had on a box.
     Suspend(Vec<(Target, u64)>),
     Jump(JobId, String),
+    Step(Target, StepNews),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -219,6 +220,7 @@ impl Action {
                 Refusal::invalid_unless(name.is_valid(), "the reservation's name is malformed")?;
                 reservation.iter().try_for_each(Reservation::check)
             }
+            Self::Step(_, news) => news.check(),
             Self::Jump(_, reason) => {
                 Refusal::invalid_unless(
                     !reason.trim().is_empty(),

@@ -51,6 +51,8 @@ pub struct Grant {
     pub lent_for: Duration,
     /// Of its first task, over all attempts.
     pub preemptions: u32,
+    /// The task and the number of its latest step.
+    pub last_step: Option<(u32, u32)>,
 }
 
 impl Grant {

@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use imbl::OrdMap;
 use rota_model::{
-    Digest, GrantId, Io, JobId, JobSpec, JobState, Jump, NodeId, Refusal, Resources, Tally, Target,
-    TaskResult, TaskSet, Timestamp, Usage, Voided,
+    Digest, GrantId, Io, JobId, JobSpec, JobState, Jump, NodeId, Refusal, Resources, StepRecord,
+    Tally, Target, TaskResult, TaskSet, Timestamp, Usage, Voided, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,10 @@ pub struct Job {
     pub grants: Vec<GrantId>,
     /// Tasks that ended alike share an entry.
     pub endings: BTreeMap<Ending, TaskSet>,
+    /// By first task. A job that is no array has one only if it ran more than once.
+    pub(crate) laps: OrdMap<u32, Lap>,
+    /// By task and number.
+    pub steps: OrdMap<(u32, u32), StepRecord>,
     /// Only the tasks that have been interrupted.
     pub(crate) reruns: BTreeMap<u32, Reruns>,
     /// How long a task has lately taken.
@@ -68,6 +73,16 @@ pub struct Ending {
     /// Where the last attempt ran.
     pub node: Option<NodeId>,
     pub attempts: u32,
+}
+
+/// When some tasks ran that ended under one grant. Several took about a second together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lap {
+    tasks: u32,
+    pub started_at: Timestamp,
+    pub ended_at: Timestamp,
+    /// Of each.
+    pub usage: Usage,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +128,8 @@ impl Job {
             queued: tasks,
             grants: Vec::new(),
             endings: BTreeMap::new(),
+            laps: OrdMap::new(),
+            steps: OrdMap::new(),
             reruns: BTreeMap::new(),
             pace: None,
             run_time: Duration::ZERO,
@@ -144,6 +161,8 @@ impl Job {
             (None, _) if target.id == self.id => return Ok(None),
             (None, _) if self.covers(target.id) => (target.id.0 - self.id.0).try_into().ok(),
             (Some(index), Some(array)) if target.id == self.id => array.task_of(index),
+            // As a job's variables name it.
+            (Some(0), None) => return Ok(None),
             _ => None,
         };
         task.map(Some).ok_or(Refusal::NoSuchJob(target))
@@ -226,6 +245,26 @@ impl Job {
 
     pub fn ending_of(&self, task: u32) -> Option<Ending> {
         self.endings.iter().find(|(_, tasks)| tasks.contains(task)).map(|(ending, _)| *ending)
+    }
+
+    pub fn lap_of(&self, task: u32) -> Option<&Lap> {
+        self.laps
+            .get_prev(&task)
+            .filter(|(first, lap)| task - *first < lap.tasks)
+            .map(|(_, lap)| lap)
+    }
+
+    pub(crate) fn time(&mut self, tasks: &TaskSet, grant: &Grant, now: Timestamp, usage: Usage) {
+        let usage = Usage { cpu_time: usage.cpu_time / tasks.len().max(1), ..usage };
+        let room = limits::RECORDS_PER_JOB.saturating_sub(self.laps.len());
+        for run in
+            tasks.runs().take(room).filter(|_| self.spec.array.is_some() || grant.attempt > 1)
+        {
+            self.laps.insert(
+                run.start,
+                Lap { tasks: run.len() as u32, started_at: grant.granted_at, ended_at: now, usage },
+            );
+        }
     }
 
     /// The ending that speaks for the whole job.

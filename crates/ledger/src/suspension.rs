@@ -35,6 +35,8 @@ pub struct Dismissal {
     pub eviction: Eviction,
     /// None if somebody asked for it.
     pub to: Option<JobId>,
+    /// A task that is to run again even if it ends first, as one that requeues itself may.
+    pub again: Option<u32>,
 }
 
 /// What a suspended task of this shape keeps of a claim. `held_bytes` is on that claim's box.

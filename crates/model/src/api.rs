@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::attach::Packet;
 use crate::session::{Knock, Spot};
 use crate::{
-    Blob, Changes, Environment, GrantId, JobId, JobSpec, JobView, Name, Policy, Refusal, RequestId,
-    Reservation, SeatsView, Service, ShareView, Status, Target, Timestamp,
+    Audience, Blob, Changes, Environment, GrantId, JobId, JobSpec, JobView, Name, Policy, Refusal,
+    RequestId, Reservation, SeatsView, Service, ShareView, Status, StepNews, Target, Timestamp,
 };
 
 pub const VERSION: u32 = 1;
@@ -34,10 +34,7 @@ pub enum Request {
     Policy,
     Job(Target),
     /// Answered by any number of `Jobs`, then `End`.
-    Jobs {
-        all: bool,
-        user: Option<String>,
-    },
+    Jobs(Query),
     /// Answered by `Job`, then again when the job changes, until it has ended.
     Wait(Target),
     /// Answered by any number of `Output`, then `End`.
@@ -64,7 +61,7 @@ pub enum Request {
     /// Answered by `Listeners`.
     Listeners(Spot),
     /// Answered by `End`.
-    Signal(Target, u8),
+    Signal(Target, u8, Audience),
     Licenses,
 }
 
@@ -82,6 +79,21 @@ pub enum Write {
     SetReservation(Name, Option<Reservation>),
     /// With the reason.
     Jump(JobId, String),
+    Step(Target, StepNews),
+}
+
+/// Which jobs to list. An empty list admits all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Query {
+    /// Those that do not exist are left out.
+    pub targets: Vec<Target>,
+    pub users: Vec<String>,
+    pub names: Vec<String>,
+    /// None leaves out all that have ended.
+    pub ended_within: Option<Duration>,
+    /// An array then has a row for each task that has started, and one for those that wait.
+    pub by_task: bool,
+    pub with_detail: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,6 +141,8 @@ pub enum Outcome {
     },
     Admitted(crate::NodeId),
     Affected(Box<Effects>),
+    /// A step.
+    Numbered(u32),
 }
 
 /// What a new policy or reservation means for the jobs.

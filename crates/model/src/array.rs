@@ -60,6 +60,15 @@ impl Array {
         self.strides.iter().fold(0, |sum, stride| sum.saturating_add(stride.count()))
     }
 
+    /// The first index, the last, and the step if they are evenly spaced, or else 1.
+    pub fn bounds(&self) -> [u32; 3] {
+        match self.strides[..] {
+            [] => [0, 0, 1],
+            [Stride { first, last, step }] => [first, last, step],
+            [first, .., last] => [first.first, last.last, 1],
+        }
+    }
+
     pub fn indexes(&self) -> impl Iterator<Item = u32> + '_ {
         self.strides.iter().flat_map(|stride| stride.indexes())
     }

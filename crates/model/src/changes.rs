@@ -9,6 +9,8 @@ use crate::{CardKind, Dependencies, JobSpec, Memory, Moment, Name};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Changes {
     pub name: Option<String>,
+    pub account: Option<String>,
+    pub comment: Option<String>,
     pub nodes: Option<u32>,
     pub cpus: Option<u32>,
     /// With their model.
@@ -62,6 +64,11 @@ impl Changes {
         set(&mut demand.excluded, &self.excluded);
         set(&mut spec.takes_any_copy, &self.takes_any_copy);
         set(&mut spec.name, &self.name);
+        for (label, change) in
+            [(&mut spec.account, &self.account), (&mut spec.comment, &self.comment)]
+        {
+            *label = change.clone().or(label.take()).filter(|text| !text.is_empty());
+        }
         set(&mut spec.time_limit, &self.time_limit);
         set(&mut spec.class, &self.class);
         set(&mut spec.after, &self.after);

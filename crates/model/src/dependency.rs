@@ -51,6 +51,12 @@ const MILESTONES: [(Milestone, [&str; 2]); 5] = [
     (Milestone::Start, ["started", "after"]),
 ];
 
+impl Milestone {
+    pub fn slurm_word(self) -> &'static str {
+        MILESTONES[self as usize].1[1]
+    }
+}
+
 fn parse_item(item: &str) -> Option<Vec<Dependency>> {
     if item == "singleton" {
         return Some(vec![Dependency::Singleton]);

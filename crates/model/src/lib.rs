@@ -5,6 +5,7 @@
 
 pub mod api;
 pub mod attach;
+pub mod host_list;
 pub mod limits;
 pub mod session;
 pub mod units;
@@ -34,6 +35,7 @@ mod seats;
 mod signal;
 mod spec;
 mod task_set;
+mod terms;
 mod view;
 mod worth;
 
@@ -67,6 +69,10 @@ pub use seats::{Checkout, Feature, Features};
 pub use signal::{SignalError, parse_signal};
 pub use spec::{Io, JobSpec, Moment};
 pub use task_set::TaskSet;
+pub use terms::{
+    Audience, CLUSTER_NAME, DEFAULT_PARTITION, DEFAULT_QOS, Dialect, StepNews, StepRecord, Terms,
+    Warning,
+};
 pub use view::{
     CardView, JobDetail, JobView, LicenseView, NodeView, Presence, Private, Sample, SeatHolder,
     SeatsView, ShareView, Status, Tally, TaskGroup,

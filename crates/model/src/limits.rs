@@ -34,8 +34,12 @@ pub const CONNECTIONS_PER_USER: usize = 1024;
 pub const CONNECTIONS: usize = 3072;
 /// Terminals, steps and forwarded connections of one job on one box.
 pub const SESSIONS: u32 = 256;
-/// Of one `rota step`, which has a connection for each.
+/// Of one step, which has a connection for each.
 pub const RANKS: u32 = 256;
+/// Of steps, and of the times of an array's tasks. Further ones are not kept.
+pub const RECORDS_PER_JOB: usize = 10_000;
+pub const LISTED_HOSTS: usize = 65_536;
+pub const COMMENT_BYTES: usize = 1024;
 /// What a license server may say.
 pub const PROBE_BYTES: usize = 16 << 20;
 /// Among a job's outputs, that are known again after a move.

@@ -20,6 +20,8 @@ pub struct TaskNames<'a> {
     pub job_name: &'a str,
     pub user: &'a str,
     pub node: &'a str,
+    /// A step's number, a rank, and the position of that rank's box.
+    pub step: Option<[u32; 3]>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -55,7 +57,11 @@ impl OutputPattern {
     }
 
     pub fn default_for(is_array: bool) -> Self {
-        Self(if is_array { "rota-%A_%a.out" } else { "rota-%j.out" }.as_bytes().into())
+        Self::named("rota", is_array)
+    }
+
+    pub fn named(stem: &str, is_array: bool) -> Self {
+        Self(format!("{stem}-{}.out", if is_array { "%A_%a" } else { "%j" }).into_bytes().into())
     }
 
     /// A path that is already expanded, for display.
@@ -129,17 +135,21 @@ impl OutputPattern {
 
 impl<'a> TaskNames<'a> {
     pub fn of(job: JobId, spec: &'a JobSpec, task: u32, user: &'a str, node: &'a str) -> Self {
-        Self { job, task, index: spec.index_of(task), job_name: &spec.name, user, node }
+        Self { job, task, index: spec.index_of(task), job_name: &spec.name, user, node, step: None }
     }
 
     fn field(&self, letter: u8, width: usize) -> String {
         let number = |value: u64| format!("{value:0width$}");
         match letter {
+            b'J' if let Some([step, ..]) = self.step => {
+                format!("{}.{step}", self.field(b'j', width))
+            }
             b'j' | b'J' => number(self.job.0 + u64::from(self.task)),
             b'A' => number(self.job.0),
             b'a' => number(self.index.into()),
-            b'n' | b't' => number(0),
-            b's' => "batch".into(),
+            b't' => number(self.step.map_or(0, |[_, rank, _]| rank.into())),
+            b'n' => number(self.step.map_or(0, |[.., node]| node.into())),
+            b's' => self.step.map_or("batch".into(), |[step, ..]| number(step.into())),
             // A name is one part of a path, not a way to another folder.
             b'x' => self.job_name.replace('/', "_"),
             b'u' => self.user.into(),
@@ -161,8 +171,15 @@ mod tests {
 
     #[test]
     fn patterns_expand_as_in_slurm() {
-        let names =
-            TaskNames { job: JobId(40), task: 2, index: 7, job_name: "a/b", user: "u", node: "n1" };
+        let names = TaskNames {
+            job: JobId(40),
+            task: 2,
+            index: 7,
+            job_name: "a/b",
+            user: "u",
+            node: "n1",
+            step: None,
+        };
         for (pattern, path, per_task) in [
             ("plain.log", "plain.log", false),
             ("%x-%j.out", "a_b-42.out", true),

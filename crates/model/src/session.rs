@@ -51,6 +51,10 @@ pub struct Step {
     /// Whether it has the variables of the job's submit too.
     pub inherits: bool,
     pub terminal: Option<Window>,
+    /// For a rank of a step that signals can be aimed at.
+    pub number: Option<u32>,
+    /// Positions among the job's GPUs on that box. None is all.
+    pub cards: Option<Vec<u32>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

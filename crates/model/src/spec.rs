@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::session::Window;
 use crate::{
-    Array, Demand, Dependencies, Folder, Luggage, Mail, Name, OutputPattern, Refusal, Timestamp,
-    Volume, Worth, limits,
+    Array, Demand, Dependencies, Folder, Luggage, Mail, Name, OutputPattern, Refusal, Terms,
+    Timestamp, Volume, Warning, Worth, limits,
 };
 
 /// What a user asked for, apart from the script and the environment, which are stored by hash.
@@ -38,13 +38,16 @@ pub struct JobSpec {
     /// The node that took the submit, which fills this in.
     pub origin: String,
     pub umask: u32,
-    /// Its script has `#SBATCH` lines, and so may read Slurm's variables.
-    pub is_for_slurm: bool,
+    pub terms: Option<Box<Terms>>,
+    pub warning: Option<Box<Warning>>,
     pub io: Io,
+    /// The file that its standard input comes from.
+    pub input: Option<OutputPattern>,
     pub terminal: Option<Window>,
     pub mail: Option<Box<Mail>>,
     /// A label, as Slurm scripts have for billing.
     pub account: Option<String>,
+    pub comment: Option<String>,
     /// Even a first attempt leaves what its output file holds.
     pub appends: bool,
 }
@@ -104,7 +107,10 @@ impl JobSpec {
             origin: String::new(),
             terminal: None,
             umask: 0o022,
-            is_for_slurm: false,
+            terms: None,
+            warning: None,
+            input: None,
+            comment: None,
             io,
             mail: None,
             account: None,
@@ -130,13 +136,18 @@ impl JobSpec {
     /// About how much memory a job with this spec takes.
     pub fn weight_bytes(&self) -> u64 {
         let words = self.command.iter().chain([&self.workdir]).map(|word| word.len() + 32);
-        let files = [false, true].into_iter().filter_map(|stderr| self.io.file(stderr));
+        let files =
+            [false, true].into_iter().filter_map(|stderr| self.io.file(stderr)).chain(&self.input);
         let files =
             files.chain(self.luggage.iter().flat_map(|it| it.inputs.iter().chain(&it.outputs)));
         let array = self.array.as_ref().map_or(0, Array::weight_bytes);
+        let comment = self.comment.as_ref().map_or(0, String::len);
         let lists = 128 * (self.after.list.len() + self.demand.names().count());
-        (1024 + array + lists + words.chain(files.map(|file| file.bytes().len())).sum::<usize>())
-            as u64
+        (1024
+            + array
+            + comment
+            + lists
+            + words.chain(files.map(|file| file.bytes().len())).sum::<usize>()) as u64
     }
 
     /// Any local user can send any bytes to a node, so nothing here is taken on trust.
@@ -150,6 +161,7 @@ impl JobSpec {
         if let Io::Files { output, error } = &self.io {
             paths.extend(error.iter().chain([output]).map(OutputPattern::bytes));
         }
+        paths.extend(self.input.iter().map(OutputPattern::bytes));
         let seconds = self.time_limit.map_or(1, |limit| limit.as_secs());
 
         ensure(!self.name.is_empty(), "a job's name cannot be empty")?;
@@ -163,6 +175,8 @@ impl JobSpec {
             self.account.as_ref().map_or(0, String::len),
             limits::JOB_NAME_BYTES,
         )?;
+        let comment = self.comment.as_deref().unwrap_or_default();
+        Refusal::if_over("the comment", comment.len(), limits::COMMENT_BYTES)?;
         self.demand.check()?;
         ensure(self.class.iter().all(Name::is_valid), "a name is malformed")?;
         self.luggage.iter().try_for_each(|luggage| luggage.check(&self.io))?;

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Array, Card, Condition, Credits, Demand, Dependencies, Exit, GrantId, Io, JobId, JobState,
-    Jump, Lack, Name, Outlook, Reason, Reservation, Resources, Service, Target, TaskResult,
-    Timestamp, Transfer, Usage, Voided, Worth,
+    Jump, Lack, Name, Outlook, OutputPattern, Reason, Reservation, Resources, Service, StepRecord,
+    Target, TaskResult, Terms, Timestamp, Transfer, Usage, Voided, Worth,
 };
 
 /// How many tasks are in each state. States with none are left out.
@@ -20,6 +20,10 @@ pub type Tally = BTreeMap<JobState, u32>;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobView {
     pub target: Target,
+    /// The id that an array reserved for the task, or else the job's.
+    pub number: JobId,
+    /// In a listing by task, the waiting tasks that this one stands for.
+    pub indexes: Option<Box<Array>>,
     pub name: String,
     pub user: String,
     pub state: JobState,
@@ -34,6 +38,8 @@ pub struct JobView {
     /// The latest start of its next task.
     pub promise: Option<Timestamp>,
     pub class: Option<Name>,
+    /// The job has asked for that class.
+    pub names_class: bool,
     pub demand: Demand,
     pub time_limit: Option<Duration>,
     pub submitted_at: Timestamp,
@@ -49,6 +55,16 @@ pub struct JobView {
 pub struct JobDetail {
     pub array: Option<Array>,
     pub account: Option<String>,
+    pub comment: Option<String>,
+    pub terms: Option<Box<Terms>>,
+    pub origin: String,
+    pub is_attached: bool,
+    pub requeue: bool,
+    pub appends: bool,
+    /// Of one task, by number.
+    pub steps: Vec<(u32, StepRecord)>,
+    /// On each of its boxes, while it runs.
+    pub cpus: Vec<u32>,
     pub after: Dependencies,
     pub begin: Option<Timestamp>,
     pub voided: Option<Voided>,
@@ -56,7 +72,7 @@ pub struct JobDetail {
     /// How often its tasks have given way to other jobs, and lost the race for a seat.
     pub preemptions: u32,
     pub denials: u32,
-    /// Over all its tasks and attempts, with what those that are running have used so far.
+    /// Of the task, or of all, with what those that are running have used so far.
     pub usage: Usage,
     /// The time that those have run.
     pub run_time: Duration,
@@ -85,6 +101,7 @@ pub struct TaskGroup {
 pub struct Private {
     pub command: Vec<OsString>,
     pub workdir: OsString,
+    pub input: Option<OutputPattern>,
     /// For one task, the patterns are filled in as far as they are known.
     pub io: Io,
     pub error: Option<String>,

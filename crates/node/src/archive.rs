@@ -109,6 +109,15 @@ impl Node {
         Ok(page.into_iter().map(|finished| finished.job).collect())
     }
 
+    /// The last few up to a serial, newest first.
+    pub async fn finished_through(
+        &self,
+        ledger: &Ledger,
+        serial: u64,
+    ) -> Result<Vec<Finished>, Failure> {
+        self.read_history(ledger, move |history| history.page_through(serial)).await
+    }
+
     /// What turns out to be damaged is fetched anew, and then read.
     async fn read_history<T: Send + 'static>(
         &self,

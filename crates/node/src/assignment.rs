@@ -64,6 +64,7 @@ pub(crate) fn assignment(
             .map(|part| (ledger.node_name(part.node), part.charge.cpus))
             .collect(),
         is_first,
+        class: grant.shape.class.clone(),
         way: way.unwrap_or(Way {
             address: Ipv4Addr::LOCALHOST.into(),
             interface: None,

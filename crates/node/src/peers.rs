@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rota_format::Link;
 use rota_ledger::Command;
 use rota_model::session::Knock;
-use rota_model::{GrantId, Name, NodeId, Notice, Roster};
+use rota_model::{Audience, GrantId, Name, NodeId, Notice, Roster};
 use rota_transport::{Caller, Calls, Network};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,7 @@ pub(crate) enum Call {
     /// Runs this license's probe. Answered by a `Result<Features, Miss>`.
     Probe(Name),
     /// Answered by whether the grant's keeper took it.
-    Signal(GrantId, u8),
+    Signal(GrantId, u8, Audience),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -165,8 +165,8 @@ async fn answer(node: &Arc<Node>, peer: NodeId, mut link: Link) -> io::Result<()
             Ok(())
         }
         Call::Probe(license) => link.tx.send(&node.probe_here(&license).await).await,
-        Call::Signal(grant, signal) => {
-            link.tx.send(&node.signal_here(grant, signal).await.is_ok()).await
+        Call::Signal(grant, signal, audience) => {
+            link.tx.send(&node.signal_here(grant, signal, audience).await.is_ok()).await
         }
         Call::Listeners(grant) => link.tx.send(&node.listeners_here(grant).await?).await,
         Call::Carry(grant, load) => {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rota_format::Link;
 use rota_keeper::{Assignment, Call, Directive, News, Order};
 use rota_model::session::Knock;
-use rota_model::{GrantId, Progress, Transfer, Usage};
+use rota_model::{Audience, GrantId, Progress, Transfer, Usage};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -195,8 +195,18 @@ impl Node {
         (total, self.depot.transfer(grants))
     }
 
-    pub async fn signal_here(&self, grant: GrantId, signal: u8) -> io::Result<()> {
-        self.work.call(grant, Call::Control).await?.tx.send(&Directive::Signal(signal)).await
+    pub async fn signal_here(
+        &self,
+        grant: GrantId,
+        signal: u8,
+        audience: Audience,
+    ) -> io::Result<()> {
+        self.work
+            .call(grant, Call::Control)
+            .await?
+            .tx
+            .send(&Directive::Signal(signal, audience))
+            .await
     }
 
     pub async fn listeners_here(&self, grant: GrantId) -> io::Result<Vec<SocketAddr>> {

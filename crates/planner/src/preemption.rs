@@ -231,7 +231,7 @@ impl Pass<'_> {
         let (mut trial, mut latest) = (ledger.clone(), None);
         for &id in &victims {
             let eviction = ledger.eviction_of(ledger.grant(id)?)?;
-            trial.dismiss_grant(id, Dismissal { eviction, to: None });
+            trial.dismiss_grant(id, Dismissal { eviction, to: None, again: None });
             latest = latest.max(Some(trial.grant(id)?.until));
         }
         let fit = self.fit_on(&trial, &candidate.confined_to(&parts, |part| part), latest?)?;

@@ -166,6 +166,12 @@ impl History {
         self.select("id > ? AND +serial <= ? ORDER BY id", [id.0, through].map(integer))
     }
 
+    /// The last few that had finished by serial `through`, newest first.
+    pub fn page_through(&self, through: u64) -> Result<Vec<Finished>, HistoryError> {
+        self.flush()?;
+        self.select("serial <= ? ORDER BY serial DESC LIMIT 256", [integer(through)])
+    }
+
     /// The first few of these serials that are here.
     pub fn page_of(&self, serials: RangeInclusive<u64>) -> Result<Vec<Finished>, HistoryError> {
         self.flush()?;

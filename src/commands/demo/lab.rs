@@ -12,6 +12,7 @@ use std::time::Duration;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
 use rota_client::{Client, ClientError};
+use rota_model::api::Query;
 use rota_model::api::Verb;
 use tempfile::TempDir;
 
@@ -94,7 +95,7 @@ impl Lab {
 fn cancel_all(client: &mut Client) -> Result<(), ClientError> {
     for _ in 0..50 {
         let jobs: Vec<_> =
-            client.jobs(false, None)?.jobs.value.iter().map(|job| job.target).collect();
+            client.jobs(Query::default())?.jobs.value.iter().map(|job| job.target).collect();
         if jobs.is_empty() {
             break;
         }

@@ -42,7 +42,7 @@ pub fn attach(Attach { which, resume, new, pty, command }: Attach) -> Result {
         step if is_shell && has_terminal && !new => Door::TerminalOr(step),
         step => Door::Step(step),
     };
-    visit(client, &spot, door, has_terminal)
+    visit(client, &spot, door, has_terminal).map(Into::into)
 }
 
 /// For ssh's `ProxyCommand`, whose host may be `rota-` and the job.
@@ -53,7 +53,7 @@ pub fn proxy(mut which: Which) -> Result {
     let command = ["sh", "-c", include_str!("sshd.sh"), "rota proxy", &public_keys()?];
     let step =
         Step { command: command.map(OsString::from).into(), inherits: true, ..Step::default() };
-    visit(client, &spot, Door::Step(step), false)
+    visit(client, &spot, Door::Step(step), false).map(Into::into)
 }
 
 /// Those that can log in to this box, and its own. The job's box may have another home folder.
@@ -74,7 +74,7 @@ fn public_keys() -> Result<String> {
 }
 
 /// A second SIGINT or SIGTERM, or one before the session has begun, ends this process and the step.
-pub(super) fn visit(client: Client, spot: &Spot, door: Door, has_terminal: bool) -> Result {
+pub fn visit(client: Client, spot: &Spot, door: Door, has_terminal: bool) -> Result<u8> {
     let (session, mut signals) = (Session::default(), Signals::new(PASSED_SIGNALS)?);
     let for_signals = session.clone();
     thread::spawn(move || {

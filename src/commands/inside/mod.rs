@@ -2,18 +2,19 @@
 
 pub mod attach;
 pub mod forward;
+pub mod ranks;
 pub mod run;
 pub mod step;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
 use nix::unistd::{Uid, User};
 use rota_client::{Client, End, Event, Session};
+use rota_model::api::Query;
 use rota_model::attach::Stream;
 use rota_model::session::{Door, Spot};
 use rota_model::{JobState, Target};
@@ -27,8 +28,14 @@ use crate::terminal::{self, Keys};
 /// A job that has not started by then gets an explanation.
 const QUIET_FOR: Duration = Duration::from_secs(1);
 
-/// Joins this process's standard streams to a session, and exits as what is behind the door does.
-fn join(client: Client, spot: &Spot, door: Door, session: &Session, has_terminal: bool) -> Result {
+/// Joins this process's standard streams to a session, and returns the status of what is behind the door.
+fn join(
+    client: Client,
+    spot: &Spot,
+    door: Door,
+    session: &Session,
+    has_terminal: bool,
+) -> Result<u8> {
     // Not `Stdout`, which would look for line ends.
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let target = spot.target;
@@ -49,14 +56,14 @@ fn join(client: Client, spot: &Spot, door: Door, session: &Session, has_terminal
     });
     terminal::restore();
     match end? {
-        End::Step(exit) => Ok(ExitCode::from(exit.status())),
+        End::Step(exit) => Ok(exit.status()),
         End::Job(end) => {
             // A command that ran to its own end has said itself how that went.
             let has_spoken = matches!(end.state, JobState::Completed | JobState::Failed);
             if !has_spoken || show::jobs::error(&end).is_some() {
                 notice(show::story::story(&end));
             }
-            Ok(wait::exit_code(&end))
+            Ok(wait::status(&end))
         }
     }
 }
@@ -73,7 +80,7 @@ fn pass_input(session: &Session, target: Target, is_raw: bool) {
     std::process::exit(0);
 }
 
-fn explain_delay(target: Target) {
+pub fn explain_delay(target: Target) {
     thread::spawn(move || -> Result<()> {
         thread::sleep(QUIET_FOR);
         let job = connect()?.why(target)?.value;
@@ -84,7 +91,7 @@ fn explain_delay(target: Target) {
     });
 }
 
-fn own_name() -> String {
+pub fn own_name() -> String {
     let user = User::from_uid(Uid::effective()).ok().flatten();
     user.map_or_else(|| Uid::effective().to_string(), |user| user.name)
 }
@@ -94,7 +101,8 @@ fn find(client: &mut Client, Which { job, on }: Which) -> Result<Spot> {
     let target = match job.parse() {
         Ok(target) => target,
         Err(_) => {
-            let own = client.jobs(false, Some(own_name()))?.jobs.value;
+            let own =
+                client.jobs(Query { users: vec![own_name()], ..Query::default() })?.jobs.value;
             let named = own.into_iter().filter(|it| it.name.eq_ignore_ascii_case(&job));
             let found = named
                 .max_by_key(|it| (it.name == job, it.state == JobState::Running))

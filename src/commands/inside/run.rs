@@ -1,7 +1,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rota_client::Session;
+use rota_client::{Client, Session};
 use rota_model::api::Verb;
 use rota_model::session::{Door, Spot};
 use rota_model::{Changes, Io, JobId};
@@ -27,10 +27,19 @@ pub fn run(Run { needs, files, pty, command }: Run) -> Result {
     submission.spec.terminal = pty.then(terminal::window);
     rota_client::settle_folder(&mut submission.spec)?;
     let travels = submission.spec.luggage.is_some();
-    let mut client = connect()?;
+    follow(connect()?, |client| Ok(client.submit(submission)?), pty, travels)
+}
+
+/// Joins this process to the attached job that `submit` makes.
+pub fn follow(
+    mut client: Client,
+    submit: impl FnOnce(&mut Client) -> Result<JobId>,
+    pty: bool,
+    travels: bool,
+) -> Result {
     // Before the submit, so that no moment is left in which Ctrl-C would orphan the job.
     let signals = Signals::new(PASSED_SIGNALS)?;
-    let (job, session) = (client.submit(submission)?, Session::default());
+    let (job, session) = (submit(&mut client)?, Session::default());
     let for_signals = session.clone();
     thread::spawn(move || heed(signals, job, &for_signals));
     explain_delay(job.into());
@@ -42,6 +51,7 @@ pub fn run(Run { needs, files, pty, command }: Run) -> Result {
         &session,
         pty,
     )
+    .map(Into::into)
 }
 
 /// After a cancel the job's last output still arrives. A further signal does not wait for it.

@@ -58,13 +58,14 @@ impl Ledger {
             false => Refusal::NoSuchJob(id.into()),
         })?;
         job.check_access(caller)?;
-        let Changes { time_limit, throttle, .. } = *changes;
+        let Changes { time_limit, throttle, account, comment, .. } = changes.clone();
         ensure(job.id == id, &format!("this is a task of the array {}; edit the array", job.id))?;
         ensure(throttle.is_none() || job.spec.array.is_some(), "only an array has a throttle")?;
         ensure(
             !job.queued.is_empty()
-                || *changes == Changes { time_limit, throttle, ..Changes::default() },
-            "the job is running, so only its time limit can change",
+                || *changes
+                    == Changes { time_limit, throttle, account, comment, ..Changes::default() },
+            "the job is running, so only its time limit and its labels can change",
         )?;
         // The name may be part of the path of its output.
         ensure(

@@ -51,6 +51,7 @@ impl Ledger {
             is_spent: false,
             suspension: None,
             dismissal: None,
+            last_step: None,
             resumed_at: now,
             suspended_for: Duration::ZERO,
             lent_for: Duration::ZERO,
@@ -168,8 +169,9 @@ impl Ledger {
     /// `progress` speaks for the whole grant. If it has a refusal, that is `node`'s.
     fn conclude(&mut self, id: GrantId, mut grant: Grant, progress: &Progress, node: NodeId) {
         let is_attached = self.job(grant.job).is_some_and(|job| job.spec.io == Io::Attached);
+        let now = self.now();
         self.change_job(grant.job, |job| {
-            settle(job, &mut grant, progress);
+            settle(job, &mut grant, progress, now);
             if progress.ended {
                 job.grants.retain(|other| *other != id);
             }
@@ -271,7 +273,7 @@ impl Ledger {
 }
 
 /// Moves out of the grant each task whose fate `progress` tells.
-fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress) {
+fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress, now: Timestamp) {
     let (node, attempts) = (Some(grant.node), grant.attempt);
     if progress.ended {
         job.preemptions += grant.preemptions.saturating_sub(job.past_preemptions(&grant.tasks));
@@ -284,8 +286,11 @@ fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress) {
         return;
     }
 
+    let again = TaskSet::from_iter(grant.dismissal.as_ref().and_then(|it| it.again))
+        .without(&grant.cancelled);
+    job.time(&grant.tasks.and(&known).without(&again), grant, now, progress.usage);
     for (&result, tasks) in &progress.results {
-        job.end(&grant.tasks.take(tasks), Ending { result, node, attempts });
+        job.end(&grant.tasks.take(&tasks.without(&again)), Ending { result, node, attempts });
     }
     if progress.closed {
         let mut unstarted = grant.tasks.take(&grant.tasks.without(&progress.started));

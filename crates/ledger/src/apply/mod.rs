@@ -10,6 +10,7 @@ mod promises;
 mod recovery;
 mod requests;
 mod settings;
+mod steps;
 mod worth;
 
 use std::sync::Arc;

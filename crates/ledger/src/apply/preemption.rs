@@ -174,7 +174,7 @@ impl Ledger {
                 grant.yields_from(&job.shape, self.policy()).is_some_and(|from| from <= self.now()),
             )?;
             let eviction = next.eviction_of(grant).ok_or(Refusal::Outdated)?;
-            next.dismiss_grant(victim, Dismissal { eviction, to: Some(id) });
+            next.dismiss_grant(victim, Dismissal { eviction, to: Some(id), again: None });
         }
         next.book(id, start, sites)?;
         *self = next;
@@ -242,7 +242,8 @@ impl Ledger {
                     )?;
                     let plain = Eviction { checkpoint: None, grace: self.policy().kill_grace };
                     let eviction = self.eviction_of(&grant).unwrap_or(plain);
-                    self.dismiss_grant(id, Dismissal { eviction, to: None });
+                    let again = task.or(grant.tasks.first().filter(|_| grant.tasks.len() == 1));
+                    self.dismiss_grant(id, Dismissal { eviction, to: None, again });
                 }
                 _ => continue,
             }

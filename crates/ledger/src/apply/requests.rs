@@ -40,6 +40,7 @@ impl Ledger {
             }
             Action::Control(verb, targets) => return self.control(caller, *verb, targets),
             Action::Edit { job, changes, settled } => self.edit(caller, *job, changes, settled)?,
+            Action::Step(target, news) => return self.note_step(caller, *target, news),
             _ if !caller.is_admin => return Err(Refusal::AdminOnly),
             Action::SetPolicy(policy) => {
                 return Ok(Outcome::Affected(self.set_policy(policy).into()));

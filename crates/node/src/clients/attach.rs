@@ -42,13 +42,12 @@ impl Place {
 
 impl Session {
     /// Not even an administrator may enter another's job.
-    async fn place(&self, Spot { mut target, node }: Spot) -> Result<(Arc<Job>, Place), Failure> {
+    async fn place(&self, Spot { target, node }: Spot) -> Result<(Arc<Job>, Place), Failure> {
         let (job, ledger) = (self.catch_up_to(target.id.into()).await?, self.node.ledger());
         let id = job.id;
         let owner = format!("job {id} belongs to {}, and only its owner may enter it", job.owner);
         Refusal::invalid_unless(job.owner == self.visitor.user, &owner)?;
         // Inside any job there is a ROTA_TASK_ID.
-        target.index.take_if(|index| *index == 0 && job.spec.array.is_none());
         let task = job.task_named(target)?.or(job.spec.array.is_none().then_some(0));
         let task = task.ok_or_else(|| {
             Refusal::Invalid(format!(

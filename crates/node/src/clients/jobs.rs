@@ -8,18 +8,16 @@ use futures_util::future::join_all;
 use rota_format::Sender;
 use rota_ledger::Job;
 use rota_model::api::{Failure, Reading, Reply};
-use rota_model::{JobId, JobView, Refusal, Target, Transfer, Usage};
+use rota_model::{Audience, JobView, Refusal, Target, Transfer, Usage};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Halt, Session};
-use crate::archive::unreadable;
 use crate::node::changed;
 use crate::peers::Call;
 use crate::quorum::Read;
 use crate::{blocking, views};
 
 const USAGE_TIMEOUT: Duration = Duration::from_millis(300);
-const PAGE_JOBS: usize = 500;
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 /// A job that was submitted a moment ago reaches this node's copy within this time.
 const REPLICATION_TIME: Duration = Duration::from_millis(20);
@@ -41,7 +39,7 @@ impl Session {
     ) -> Reply {
         let caller = self.node.caller(&self.visitor, read.ledger.policy()).await;
         let is_waiting = !job.queued.is_empty();
-        let (live, transfer) = self.live_usage(&read, &job).await;
+        let (live, transfer) = self.live_usage(&read, &job, task).await;
         let explain = move || {
             let reasons = is_waiting.then(|| read.reasons());
             let mut view = views::job(&read.ledger, &job, task, reasons.as_ref());
@@ -49,7 +47,11 @@ impl Session {
             let is_wanted = with_outlook && view.reason.is_some();
             detail.outlook =
                 reasons.filter(|_| is_wanted).map(|reasons| reasons.outlook(&job, task));
-            let running = read.ledger.grants_of(&job).map(|grant| grant.run_time(read.at));
+            let running = read
+                .ledger
+                .grants_of(&job)
+                .filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)));
+            let running = running.map(|grant| grant.run_time(read.at));
             (detail.usage, detail.run_time) =
                 (detail.usage.and(live), running.fold(detail.run_time, Duration::saturating_add));
             detail.transfer = transfer.filter(|_| detail.private.is_some());
@@ -61,9 +63,17 @@ impl Session {
     }
 
     /// What the job's running tasks have used and carried, as far as their boxes answer.
-    pub(super) async fn live_usage(&self, read: &Read, job: &Job) -> (Usage, Option<Transfer>) {
+    pub(super) async fn live_usage(
+        &self,
+        read: &Read,
+        job: &Job,
+        task: Option<u32>,
+    ) -> (Usage, Option<Transfer>) {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
-        for (id, grant) in job.grants.iter().filter_map(|id| Some((*id, read.ledger.grant(*id)?))) {
+        let grants = job.grants.iter().filter_map(|id| Some((*id, read.ledger.grant(*id)?)));
+        for (id, grant) in
+            grants.filter(|(_, grant)| task.is_none_or(|task| grant.tasks.contains(task)))
+        {
             grant.keepers().for_each(|(node, _)| by_node.entry(node).or_default().push(id));
         }
         let present = by_node.into_iter().filter(|(node, _)| read.present.contains_key(node));
@@ -84,7 +94,12 @@ impl Session {
     }
 
     /// Straight to the keepers, since a signal that came twice would not be the same.
-    pub(super) async fn signal(&self, target: Target, signal: u8) -> Result<Reply, Halt> {
+    pub(super) async fn signal(
+        &self,
+        target: Target,
+        signal: u8,
+        audience: Audience,
+    ) -> Result<Reply, Halt> {
         let (node, read) = (&self.node, self.node.read().await);
         let job = self.find(&read, target).await?;
         job.check_access(&node.caller(&self.visitor, read.ledger.policy()).await)?;
@@ -97,10 +112,14 @@ impl Session {
             !grants.is_empty(),
             &format!("job {target} is not running; see `rota why {target}`"),
         )?;
-        for (id, on) in grants.into_iter().map(|(id, grant)| (id, grant.node)) {
+        for (id, on) in grants
+            .into_iter()
+            .flat_map(|(id, grant)| grant.keepers().map(move |(on, _)| (id, on)))
+            .collect::<Vec<_>>()
+        {
             let is_taken = match on == node.id {
-                true => node.signal_here(id, signal).await.is_ok(),
-                false => node.ask(on, &Call::Signal(id, signal)).await.unwrap_or(false),
+                true => node.signal_here(id, signal, audience).await.is_ok(),
+                false => node.ask(on, &Call::Signal(id, signal, audience)).await.unwrap_or(false),
             };
             if !is_taken {
                 let text = format!(
@@ -120,54 +139,6 @@ impl Session {
                 format!("this node knows no job {target}, but may be behind: {no_quorum}"),
             )),
             _ => self.node.find_job(&read.ledger, target).await,
-        }
-    }
-
-    pub(super) async fn list(
-        &self,
-        all: bool,
-        user: Option<String>,
-        tx: &mut Sender,
-    ) -> Result<Reply, Halt> {
-        let read = self.node.read().await;
-        let (reasons, read) = blocking(move || (read.reasons(), read)).await;
-        let ledger = &read.ledger;
-        let page = |jobs: &mut dyn Iterator<Item = &Arc<Job>>| {
-            let wanted = jobs.filter(|job| user.as_ref().is_none_or(|user| *user == job.owner));
-            Reply::Jobs(
-                read.label(
-                    wanted
-                        .map(|job| {
-                            let mut view = views::job(ledger, job, None, Some(&reasons));
-                            views::note_absence(&mut view, &read, job, None);
-                            view
-                        })
-                        .collect(),
-                ),
-            )
-        };
-        if all {
-            match self.node.complete_history(ledger.finished_jobs()).await.map_err(unreadable)? {
-                0 => {}
-                missing => tx.send(&Reply::Missing(missing)).await?,
-            }
-            let mut after = JobId(0);
-            while let finished = self.node.finished_after(ledger, after).await?
-                && let Some(last) = finished.last()
-            {
-                after = last.id;
-                let reply = page(&mut finished.iter());
-                tx.send(&reply).await?;
-            }
-        }
-        let mut jobs = ledger.jobs().peekable();
-        loop {
-            let reply = page(&mut jobs.by_ref().take(PAGE_JOBS));
-            tx.send(&reply).await?;
-            if jobs.peek().is_none() {
-                return Ok(Reply::End);
-            }
-            tokio::task::yield_now().await;
         }
     }
 

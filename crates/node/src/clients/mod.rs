@@ -4,6 +4,7 @@ mod attach;
 pub(crate) mod backup;
 mod desk;
 mod jobs;
+mod listing;
 mod logs;
 mod quota;
 mod writes;
@@ -142,10 +143,12 @@ impl Session {
                 let shares = move || read.label(shares(&read.ledger.at(read.at), &read.cluster()));
                 Reply::Shares(blocking(shares).await)
             }
-            Request::Jobs { all, user } => self.list(all, user, tx).await?,
+            Request::Jobs(query) => self.list(query, tx).await?,
             Request::Wait(target) => while_listening(rx, self.wait(target, Some(tx))).await?,
             Request::Logs(request) => while_listening(rx, self.send_logs(request, tx)).await?,
-            Request::Signal(target, signal) => self.signal(target, signal).await?,
+            Request::Signal(target, signal, audience) => {
+                self.signal(target, signal, audience).await?
+            }
             Request::Licenses => {
                 let read = node.read().await;
                 Reply::Licenses(

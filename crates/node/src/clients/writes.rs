@@ -22,7 +22,7 @@ impl Session {
         let (read, mut weighed) = (self.node.read().await.fresh()?, Vec::new());
         for target in targets {
             let held = match read.ledger.job(target.id) {
-                Some(job) => self.live_usage(&read, job).await.0.peak_bytes,
+                Some(job) => self.live_usage(&read, job, None).await.0.peak_bytes,
                 None => 0,
             };
             weighed.push((target, held));
@@ -137,6 +137,7 @@ fn action(write: Write, here: &str) -> Action {
             Action::Submit(NewJob { spec: Arc::new(spec), held, script, environment, settled })
         }
         Write::Control(verb, targets) => Action::Control(verb, targets),
+        Write::Step(target, news) => Action::Step(target, news),
         Write::Jump(job, reason) => Action::Jump(job, reason),
         Write::Edit(job, changes) => Action::Edit { job, changes, settled },
         Write::SetPolicy(policy) => Action::SetPolicy(policy),

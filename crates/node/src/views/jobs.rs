@@ -3,8 +3,8 @@ use std::path::{Path, PathBuf};
 
 use rota_ledger::{Caller, Dismissal, Grant, HORIZON, Job, Ledger, Suspension, Yield};
 use rota_model::{
-    Condition, Exit, Io, JobDetail, JobState, JobView, NodeId, OutputPattern, Private, Reason,
-    Target, TaskGroup, TaskNames, TaskSet,
+    Condition, Exit, Io, JobDetail, JobId, JobState, JobView, NodeId, OutputPattern, Private,
+    Reason, Target, TaskGroup, TaskNames, TaskSet,
 };
 use rota_planner::Reasons;
 
@@ -109,8 +109,12 @@ pub(crate) fn job(
         _ => reasons.and_then(|reasons| reasons.of(job, task)),
     };
     let booking = job.booking.as_ref().filter(|_| task.is_none() || task == job.ready().first());
+    let lap = job.lap_of(task.unwrap_or(0)).filter(|_| !is_whole_array);
     JobView {
         target: Target { id: job.id, index: task.map(|task| job.spec.index_of(task)) },
+        number: JobId(job.id.0 + u64::from(task.unwrap_or(0))),
+        indexes: None,
+        names_class: job.spec.class.is_some(),
         name: job.spec.name.clone(),
         user: job.owner.clone(),
         state: if is_suspended { JobState::Suspended } else { standing.state },
@@ -125,19 +129,19 @@ pub(crate) fn job(
         demand: shape.demand.clone(),
         time_limit: shape.time_limit,
         submitted_at: job.submitted_at,
-        // The ledger keeps no times for the tasks of an array.
-        started_at: match grant {
-            Some(grant) if standing.state == JobState::Running => Some(grant.granted_at),
+        started_at: match (grant, lap) {
+            (Some(grant), _) if standing.state == JobState::Running => Some(grant.granted_at),
+            (_, Some(lap)) => Some(lap.started_at),
             _ => job.started_at.filter(|_| task.is_none() && standing.attempts > 0),
         },
-        ended_at: job.ended_at.filter(|_| task.is_none()),
+        ended_at: lap.map(|lap| lap.ended_at).or(job.ended_at),
         has_luggage: job.spec.luggage.is_some(),
         detail: None,
     }
 }
 
 fn why_it_yields(grant: &Grant) -> Option<Reason> {
-    if let Some(Dismissal { eviction, to }) = &grant.dismissal {
+    if let Some(Dismissal { eviction, to, .. }) = &grant.dismissal {
         return Some(Reason::Requeueing(*to, eviction.checkpoint.is_some()));
     }
     let Suspension { cause, due, .. } = grant.suspension.as_deref()?;
@@ -220,6 +224,7 @@ pub(crate) fn detail(
         Private {
             command: job.spec.command.clone(),
             workdir: job.spec.workdir.clone(),
+            input: job.spec.input.as_ref().map(fill),
             io: match &job.spec.io {
                 Io::Attached => Io::Attached,
                 Io::Files { output, error } => {
@@ -238,7 +243,25 @@ pub(crate) fn detail(
         }
     });
     let writers = array.and_then(|array| Some(array.select(&writers(ledger, job)?)));
+    let one = array.is_none().then(|| task.unwrap_or(0));
+    let steps = one.into_iter().flat_map(|task| job.steps.range((task, 0)..=(task, u32::MAX)));
+    let parts =
+        one.and_then(|task| grant_of(ledger, job, task)).into_iter().flat_map(|grant| &grant.parts);
+    let (usage, run_time) = match task.map(|task| job.lap_of(task)) {
+        Some(lap) => {
+            lap.map(|lap| (lap.usage, lap.ended_at.since(lap.started_at))).unwrap_or_default()
+        }
+        None => (job.usage, job.run_time),
+    };
     Box::new(JobDetail {
+        comment: job.spec.comment.clone(),
+        terms: job.spec.terms.clone(),
+        origin: job.spec.origin.clone(),
+        is_attached: job.spec.io == Io::Attached,
+        requeue: job.spec.requeue,
+        appends: job.spec.appends,
+        steps: steps.map(|((_, number), step)| (*number, step.clone())).collect(),
+        cpus: parts.map(|part| part.charge.cpus).collect(),
         array: array.cloned(),
         account: job.spec.account.clone(),
         after: job.spec.after.clone(),
@@ -255,8 +278,8 @@ pub(crate) fn detail(
             + job.preemptions,
         denials: job.denials,
         outlook: None,
-        usage: job.usage,
-        run_time: job.run_time,
+        usage,
+        run_time,
         charge: job.charge,
         unsuccessful: unsuccessful.collect(),
         writers,

@@ -1,0 +1,136 @@
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Args;
+use nix::sys::signal::Signal;
+use nix::unistd::Uid;
+use rota_model::api::{Query, Verb};
+use rota_model::{Audience, Target, host_list, limits, parse_signal};
+
+use super::job::{Job, parse_states};
+use super::words::{self, Id};
+use super::{admits, connect, list};
+use crate::commands::inside::own_name;
+use crate::error::{Error, Result};
+
+/// Cancel jobs, or signal them
+#[derive(Args)]
+struct Options {
+    #[arg(short = 'A', long, value_delimiter = ',')]
+    account: Vec<String>,
+    /// Signal only the script
+    #[arg(short, long)]
+    batch: bool,
+    /// Signal the script's process group too
+    #[arg(short, long)]
+    full: bool,
+    /// Only your jobs
+    #[arg(long)]
+    me: bool,
+    #[arg(short, long, alias = "jobname")]
+    name: Vec<String>,
+    #[arg(short = 'w', long, value_parser = host_list::expand)]
+    nodelist: Option<std::vec::Vec<String>>,
+    #[arg(short, long, value_delimiter = ',')]
+    partition: Vec<String>,
+    #[arg(short, long, value_delimiter = ',')]
+    qos: Vec<String>,
+    #[arg(short = 'Q', long, short_alias = 'H', aliases = ["hurry", "ctld"], hide = true, action = clap::ArgAction::Count)]
+    quiet: u8,
+    /// Send this to the steps, and cancel nothing
+    #[arg(short, long, value_parser = parse_signal)]
+    signal: Option<u8>,
+    #[arg(short = 't', long, value_delimiter = ',')]
+    state: Vec<String>,
+    #[arg(short, long, value_delimiter = ',')]
+    user: Vec<String>,
+    /// Like 12, 12_5, 12_[1-3] or 12.0
+    ids: Vec<String>,
+}
+
+pub fn scancel(words: &[OsString]) -> Result {
+    let mut options: Options = super::parse(words)?;
+    options.user.extend(options.me.then(own_name));
+    let (ids, states) = (words::parse_ids(&options.ids)?, parse_states(&options.state)?);
+    let Options { account, name, partition, qos, user, batch, full, .. } = &options;
+    let nodes = options.nodelist.as_deref().unwrap_or_default();
+    if ids.is_empty()
+        && [account, name, partition, qos, user, &states, nodes]
+            .iter()
+            .all(|filter| filter.is_empty())
+    {
+        return Err(Error::Usage("No job identification provided".into()));
+    }
+    let is_own = ids.is_empty() && user.is_empty() && !Uid::effective().is_root();
+    let query = Query {
+        targets: ids.iter().map(|id| id.target).collect(),
+        users: if is_own { vec![own_name()] } else { words::user_names(user) },
+        names: name.clone(),
+        with_detail: !account.is_empty(),
+        ..Query::default()
+    };
+    let mut client = connect();
+    let mut jobs = list(&mut client, query)?;
+    jobs.retain(|job| {
+        admits(&states, job.state())
+            && admits(partition, job.partition())
+            && admits(qos, job.qos())
+            && admits(account, &job.account())
+            && job.is_on_any(nodes)
+    });
+    let kill = Signal::SIGKILL as u8;
+    let signal = options.signal.filter(|signal| *signal != kill || *batch || *full);
+    if let (Some(_), Some(id), []) = (signal, ids.first(), &jobs[..]) {
+        return Err(super::squeue::no_such_job(id.target));
+    }
+    let (steps, whole): (Vec<_>, Vec<_>) = ids.iter().partition(|id| id.step.is_some());
+    for (job, id) in
+        jobs.iter().flat_map(|job| steps.iter().filter(|id| id.is_of(job)).map(move |id| (job, id)))
+    {
+        let audience = id
+            .step
+            .as_ref()
+            .and_then(|step| step.parse().ok())
+            .map_or(Audience::Script, Audience::Step);
+        client.signal(job.view.target, signal.unwrap_or(kill), audience)?;
+    }
+    jobs.retain(|job| steps.is_empty() || whole.iter().any(|id| id.is_of(job)));
+    match signal {
+        Some(signal) => {
+            let audience = if *full {
+                Audience::GroupAndSteps
+            } else if *batch {
+                Audience::Script
+            } else {
+                Audience::Steps
+            };
+            jobs.iter()
+                .filter(|job| !job.is_waiting())
+                .try_for_each(|job| client.signal(job.view.target, signal, audience))?;
+        }
+        None => {
+            let is_by_task = !states.is_empty() || !nodes.is_empty();
+            let targets = targets(jobs, &whole, is_by_task);
+            targets
+                .chunks(limits::TARGETS_PER_REQUEST)
+                .try_for_each(|some| client.control(Verb::Cancel, some.into()).map(drop))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Whole arrays, unless some of their tasks were picked.
+fn targets(jobs: Vec<Job>, ids: &[&Id], is_by_task: bool) -> Vec<Target> {
+    let named: std::collections::BTreeSet<_> =
+        ids.iter().filter(|id| id.target.index.is_none()).map(|id| id.target.id).collect();
+    let mut targets: Vec<_> = (jobs.into_iter())
+        .flat_map(|job| {
+            match !is_by_task && (ids.is_empty() || named.contains(&job.view.target.id)) {
+                true => vec![job.view.target.id.into()],
+                false => job.tasks().iter().map(|task| task.view.target).collect(),
+            }
+        })
+        .collect();
+    targets.dedup();
+    targets
+}

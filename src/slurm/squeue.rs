@@ -1,0 +1,285 @@
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
+
+use clap::Args;
+use rota_client::ClientError;
+use rota_model::api::{Failure, Query};
+use rota_model::{Estimate, JobState, Refusal, Target, host_list};
+
+use super::columns::{self, Field, Format, NO_LETTER};
+use super::job::{self, Job, Step, parse_states};
+use super::words::{self, NULL, commas, or_null, short_span, time};
+use super::{MIN_JOB_AGE, admits, connect, fresh, list, stdout};
+use crate::commands::inside::own_name;
+use crate::error::{Error, Result};
+use crate::show;
+
+const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
+const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+const STARTS: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+const OF_STEPS: &str = "%.15i %.8j %.9P %.8u %.9M %N";
+/// The fields that need no more than a plain listing has.
+const CHEAP: &str = "iAFKPjutTMlLDRrNqVWnx";
+/// Each estimate plays the whole queue forward.
+const MOST_ESTIMATES: usize = 20;
+
+/// List jobs
+#[derive(Args)]
+struct Options {
+    #[arg(short = 'A', long, value_delimiter = ',', env = "SQUEUE_ACCOUNT")]
+    account: Vec<String>,
+    #[arg(short, long, aliases = ["hide", "noconvert", "only-job-state", "array-unique"], hide = true, action = clap::ArgAction::Count)]
+    all: u8,
+    /// A row for each task of an array
+    #[arg(short = 'r', long)]
+    array: bool,
+    /// Like "%.10i %j"
+    #[arg(short = 'o', long, allow_hyphen_values = true)]
+    format: Option<String>,
+    /// Like JobID:10,Name
+    #[arg(short = 'O', long = "Format")]
+    long_format: Option<String>,
+    #[arg(short = 'h', long)]
+    noheader: bool,
+    /// Repeat after so many seconds
+    #[arg(short, long)]
+    iterate: Option<u64>,
+    #[arg(short, long, alias = "job", num_args = 0..=1)]
+    jobs: Vec<String>,
+    #[arg(short = 'L', long, value_delimiter = ',')]
+    licenses: Vec<String>,
+    /// With time limits
+    #[arg(short, long)]
+    long: bool,
+    /// Only your jobs
+    #[arg(long)]
+    me: bool,
+    #[arg(short, long, alias = "names", value_delimiter = ',', env = "SQUEUE_NAMES")]
+    name: Vec<String>,
+    #[arg(short = 'w', long, aliases = ["nodes", "node"], value_parser = host_list::expand)]
+    nodelist: Option<std::vec::Vec<String>>,
+    #[arg(short, long, alias = "partitions", value_delimiter = ',', env = "SQUEUE_PARTITION")]
+    partition: Vec<String>,
+    #[arg(short, long, value_delimiter = ',', env = "SQUEUE_QOS")]
+    qos: Vec<String>,
+    /// By the letters of --format, like P,-t
+    #[arg(short = 'S', long, allow_hyphen_values = true, env = "SQUEUE_SORT")]
+    sort: Option<String>,
+    /// When waiting jobs should start
+    #[arg(long)]
+    start: bool,
+    /// Like PD,R, or all
+    #[arg(short = 't', long, alias = "state", value_delimiter = ',', env = "SQUEUE_STATES")]
+    states: Vec<String>,
+    /// List running steps
+    #[arg(short, long, alias = "step", num_args = 0..=1)]
+    steps: Option<Vec<String>>,
+    #[arg(short, long, alias = "users", value_delimiter = ',', env = "SQUEUE_USERS")]
+    user: Vec<String>,
+}
+
+struct Row {
+    job: Job,
+    step: Option<Step>,
+    priority: i64,
+}
+
+#[rustfmt::skip]
+const FIELDS: &[Field<Row>] = &[
+    ('a', "Account", "ACCOUNT", |it| or_null(it.job.account())),
+    ('b', "Gres tres-per-node", "TRES_PER_NODE", |it| Some(it.job.gres()).filter(|gres| !gres.is_empty()).unwrap_or("N/A".into())),
+    ('c', "MinCpus", "MIN_CPUS", |it| it.job.view.demand.cpus.unwrap_or(1).to_string()),
+    ('d', "MinTmpDisk", "MIN_TMP_DISK", |_| "0".into()),
+    ('e', "EndTime", "END_TIME", |it| time(it.job.end(), if it.job.is_waiting() { "N/A" } else { "NONE" })),
+    ('f', "Feature", "FEATURES", |it| or_null(commas(&it.job.view.demand.features).replace(',', "&"))),
+    ('g', "GroupName", "GROUP", |it| words::identity(&it.job.view.user)[1].clone()),
+    ('h', "OverSubscribe", "OVER_SUBSCRIBE", |it| if it.job.view.demand.exclusive { "NO" } else { "OK" }.into()),
+    ('i', "JobArrayID StepID", "JOBID", |it| it.step.as_ref().map_or_else(|| it.job.id(), |step| format!("{}.{}", it.job.id(), step.id))),
+    ('j', "Name StepName", "NAME", |it| it.step.as_ref().map_or(&it.job.view.name, |step| &step.record.name).clone()),
+    ('k', "Comment", "COMMENT", |it| or_null(it.job.comment())),
+    ('l', "TimeLimit", "TIME_LIMIT", |it| it.job.time_limit(short_span)),
+    ('m', "MinMemory", "MIN_MEMORY", |it| it.job.least_memory()),
+    ('n', "ReqNodes", "REQ_NODES", |it| host_list::compress(&Vec::from_iter(it.job.view.demand.among.iter().map(|name| &**name)))),
+    ('o', "Command", "COMMAND", |it| or_null(it.job.command())),
+    ('p', "Priority", "PRIORITY", |it| format!("{:.14}", it.priority as f64 / f64::from(u32::MAX))),
+    ('q', "QOS", "QOS", |it| it.job.qos().into()),
+    ('r', "Reason", "REASON", |it| it.job.reason().into()),
+    ('t', "StateCompact", "ST", |it| it.job.state_code().into()),
+    ('u', "UserName", "USER", |it| it.job.view.user.clone()),
+    ('v', "Reservation", "RESERVATION", |_| NULL.into()),
+    ('w', "WCKey", "WCKEY", |_| NULL.into()),
+    ('x', "ExcNodes", "EXC_NODES", |it| host_list::compress(&Vec::from_iter(it.job.view.demand.excluded.iter().map(|name| &**name)))),
+    ('y', "Nice", "NICE", |it| it.job.terms().nice.to_string()),
+    ('z', "SCT", "S:C:T", |_| "*:*:*".into()),
+    ('A', "JobID", "JOBID", |it| it.job.number().to_string()),
+    ('B', "BatchHost", "EXEC_HOST", |it| it.job.nodes().first().map_or("n/a", String::as_str).into()),
+    ('C', "NumCPUs", "CPUS", |it| it.job.cpus().to_string()),
+    ('D', "NumNodes", "NODES", |it| it.job.view.demand.nodes.to_string()),
+    ('E', "Dependency", "DEPENDENCY", |it| or_null(it.job.dependencies())),
+    ('F', "ArrayJobID", "ARRAY_JOB_ID", |it| it.job.view.target.id.to_string()),
+    ('G', "GroupID", "GROUP", |it| words::identity(&it.job.view.user)[2].clone()),
+    ('H', "Sockets", "SOCKETS_PER_NODE", |_| "*".into()),
+    ('I', "Cores", "CORES_PER_SOCKET", |_| "*".into()),
+    ('J', "Threads", "THREADS_PER_CORE", |_| "*".into()),
+    ('K', "ArrayTaskID", "ARRAY_TASK_ID", |it| it.job.indexes().unwrap_or("N/A".into())),
+    ('L', "TimeLeft", "TIME_LEFT", |it| it.job.view.time_limit.map_or("UNLIMITED".into(), |limit| short_span(limit.saturating_sub(it.job.elapsed())))),
+    ('M', "TimeUsed", "TIME", |it| short_span(it.step.as_ref().map_or_else(|| it.job.elapsed(), |step| step.elapsed(it.job.now)))),
+    ('N', "NodeList", "NODELIST", |it| host_list::compress(it.step.as_ref().map_or(it.job.nodes(), |step| &step.record.nodes))),
+    ('O', "Contiguous", "CONTIGUOUS", |_| "0".into()),
+    ('P', "Partition", "PARTITION", |it| it.job.partition().into()),
+    ('Q', "PriorityLong", "PRIORITY", |it| it.priority.to_string()),
+    ('R', "ReasonList", "NODELIST(REASON)", |it| match it.job.reason() {
+        "None" if !it.job.is_waiting() => it.job.node_list(),
+        reason => format!("({reason})"),
+    }),
+    ('S', "StartTime", "START_TIME", |it| time(it.job.start(), "N/A")),
+    ('T', "State", "STATE", |it| it.job.state().into()),
+    ('U', "UserID", "UID", |it| words::identity(&it.job.view.user)[0].clone()),
+    ('V', "SubmitTime", "SUBMIT_TIME", |it| time(Some(it.job.view.submitted_at), "")),
+    ('W', "Licenses", "LICENSES", |it| or_null(it.job.licenses())),
+    ('X', "CoreSpec", "CORE_SPEC", |_| "N/A".into()),
+    ('Y', "SchedNodes", "SCHEDNODES", |_| NULL.into()),
+    ('Z', "WorkDir", "WORK_DIR", |it| or_null(it.job.workdir())),
+    (NO_LETTER, "BatchFlag", "BATCH_FLAG", |it| u8::from(it.job.detail().is_some_and(|detail| !detail.is_attached)).to_string()),
+    (NO_LETTER, "Cluster", "CLUSTER", |_| rota_model::CLUSTER_NAME.into()),
+    (NO_LETTER, "cpus-per-task", "CPUS_PER_TASK", |it| it.job.terms().cpus_per_rank.unwrap_or(1).to_string()),
+    (NO_LETTER, "Deadline", "DEADLINE", |it| time(it.job.detail().and_then(|detail| detail.worth?.deadline), "N/A")),
+    (NO_LETTER, "EligibleTime", "ELIGIBLE_TIME", |it| time(it.job.eligible_at(), "N/A")),
+    (NO_LETTER, "exit_code", "EXIT_CODE", |it| it.job.exit_code()),
+    (NO_LETTER, "NumTasks", "TASKS", |it| it.job.ranks().to_string()),
+    (NO_LETTER, "PendingTime", "PENDING_TIME", |it| it.job.started_at().unwrap_or(it.job.now).since(it.job.view.submitted_at).as_secs().to_string()),
+    (NO_LETTER, "Requeue", "REQUEUE", |it| u8::from(it.job.detail().is_some_and(|detail| detail.requeue)).to_string()),
+    (NO_LETTER, "RestartCnt", "RESTART_COUNT", |it| it.job.restarts().to_string()),
+    (NO_LETTER, "StdIn", "STDIN", |it| it.job.files()[0].clone()),
+    (NO_LETTER, "StdOut", "STDOUT", |it| it.job.files()[1].clone()),
+    (NO_LETTER, "StdErr", "STDERR", |it| it.job.files()[2].clone()),
+    (NO_LETTER, "tres-alloc tres", "TRES_ALLOC", |it| commas(it.job.resources())),
+];
+
+pub fn no_such_job(target: Target) -> Error {
+    ClientError::Failed(Failure::Refused(Refusal::NoSuchJob(target))).into()
+}
+
+pub fn squeue(words: &[OsString]) -> Result {
+    let mut options: Options = super::parse(words)?;
+    options.user.extend(options.me.then(own_name));
+    options.states.extend((options.start && options.states.is_empty()).then(|| "PD".into()));
+    let usual = || match (env::var("SQUEUE_FORMAT2"), env::var("SQUEUE_FORMAT")) {
+        _ if options.steps.is_some() => Format::short(OF_STEPS, FIELDS),
+        _ if options.long || options.start => {
+            Format::short(if options.start { STARTS } else { LONG }, FIELDS)
+        }
+        (Ok(long), Err(_)) => Format::long(&long, FIELDS),
+        (_, short) => Format::short(short.as_deref().unwrap_or(USUAL), FIELDS),
+    };
+    let given = options.format.as_ref().map(|text| Format::short(text, FIELDS));
+    let mut format = given
+        .or(options.long_format.as_ref().map(|text| Format::long(text, FIELDS)))
+        .unwrap_or_else(usual)?;
+    if options.steps.is_some() {
+        format.retitle("JOBID", "STEPID");
+    }
+    super::repeat(options.iterate, || {
+        let rows = rows(&options, &format)?;
+        if (options.long || options.iterate.is_some()) && !options.noheader {
+            show::line(words::heading())?;
+        }
+        Ok(format.write(&mut stdout(), &rows, !options.noheader)?)
+    })
+}
+
+fn rows(options: &Options, format: &Format<Row>) -> Result<Vec<Row>> {
+    let Options { account, partition, qos, licenses, sort, .. } = options;
+    let ids = words::parse_ids(
+        &[&options.jobs[..], options.steps.as_deref().unwrap_or_default()].concat(),
+    )?;
+    let (targets, states) =
+        (Vec::from_iter(ids.iter().map(|id| id.target)), parse_states(&options.states)?);
+    let letters: String = format
+        .fields()
+        .map(|field| field.0)
+        .chain(sort.iter().flat_map(|keys| keys.chars().filter(char::is_ascii_alphabetic)))
+        .collect();
+    let is_active = |state: &String| {
+        ["PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"].contains(&state.as_str())
+    };
+    let query = Query {
+        users: words::user_names(&options.user),
+        names: options.name.clone(),
+        ended_within: (!states.iter().all(is_active)).then_some(MIN_JOB_AGE),
+        with_detail: letters.contains(|letter| !CHEAP.contains(letter))
+            || !account.is_empty()
+            || options.steps.is_some(),
+        targets: targets.clone(),
+        ..Query::default()
+    };
+    let mut client = connect();
+    let mut jobs = list(&mut client, query)?;
+    if let ([target], []) = (&targets[..], &jobs[..]) {
+        let age = |job: rota_model::api::Reading<rota_model::JobView>| {
+            job.value.ended_at.map(|end| job.at.since(end))
+        };
+        (age(fresh(client.job(*target))?) <= Some(MIN_JOB_AGE))
+            .then_some(())
+            .ok_or_else(|| no_such_job(*target))?;
+    }
+    jobs.retain(|job| {
+        admits(&states, job.state())
+            && admits(partition, job.partition())
+            && admits(qos, job.qos())
+            && (account.is_empty() || admits(account, &job.account()))
+            && job.is_on_any(options.nodelist.as_deref().unwrap_or_default())
+            && (licenses.is_empty()
+                || job.view.demand.licenses.keys().any(|name| admits(licenses, name)))
+    });
+    if options.start {
+        for job in jobs
+            .iter_mut()
+            .filter(|job| job.view.state == JobState::Pending && job.start().is_none())
+            .take(MOST_ESTIMATES)
+        {
+            let estimate = client
+                .why(job.view.target)?
+                .value
+                .detail
+                .and_then(|detail| detail.outlook?.estimate);
+            job.view.promise =
+                if let Some(Estimate::At(time)) = estimate { Some(time) } else { None };
+        }
+    }
+    let classes = if letters.contains(['p', 'Q']) {
+        fresh(client.policy())?.value.classes
+    } else {
+        Vec::new()
+    };
+    let priorities: BTreeMap<_, _> =
+        classes.iter().map(|class| (&*class.name, class.priority)).collect();
+
+    jobs.sort_by_cached_key(|job| {
+        (job.partition().to_owned(), job.state_code(), job.view.state == JobState::Held)
+    });
+    let mut rows = Vec::with_capacity(jobs.len());
+    for job in jobs {
+        let priority = job::priority(&job.view, priorities.get(job.qos()).copied().unwrap_or(0));
+        if options.steps.is_some() {
+            let steps = job.steps().into_iter().filter(|step| {
+                step.ended_at.is_none() && words::names_step(&ids, &job, Some(step))
+            });
+            let mut steps: Vec<_> =
+                steps.map(|step| Row { job: job.clone(), step: Some(step), priority }).collect();
+            steps.sort_by_key(|row| row.step.as_ref().is_some_and(|step| step.id == "batch"));
+            rows.extend(steps);
+        } else if options.array {
+            rows.extend(job.tasks().into_iter().map(|job| Row { job, step: None, priority }));
+        } else {
+            rows.push(Row { job, step: None, priority });
+        }
+    }
+    columns::sort(
+        &mut rows,
+        sort.as_deref().unwrap_or(if options.start { "S" } else { "" }),
+        FIELDS,
+    )?;
+    Ok(rows)
+}
