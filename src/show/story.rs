@@ -85,7 +85,9 @@ fn wait(job: &JobView, reason: &Reason) -> String {
     }
     if outlook.has_no_victim {
         text += match job.time_limit {
-            Some(_) => "; no running job that would free that may give way to it",
+            Some(_) => {
+                "; what may give way to it frees too little: a suspended job keeps its memory, GPUs and seats, and lends only up to its `max_suspended`"
+            }
             None => "; no running job may give way to it, and with no --time it can suspend none",
         };
     }

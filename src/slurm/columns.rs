@@ -126,7 +126,16 @@ impl<T> Format<T> {
                 self.columns.iter().zip(&widths)
             {
                 let text = row.map_or_else(|| (*title).into(), field.3);
-                put(out, &plain(&text), width, *is_flush_right)?;
+                // A span that is cut would read as another.
+                let is_whole = row.is_some()
+                    && width > 0
+                    && ["TIME", "TIME_LIMIT", "TIME_LEFT"].contains(title);
+                put(
+                    out,
+                    &plain(&text),
+                    if is_whole { width.max(text.len()) } else { width },
+                    *is_flush_right,
+                )?;
                 out.write_all(suffix.as_bytes())?;
             }
             out.write_all(b"\n")?;

@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -24,7 +23,7 @@ use super::sbatch::{apply, name_unless_named, split};
 use super::{connect, srun};
 use crate::commands::inside::attach::shell;
 use crate::commands::inside::explain_delay;
-use crate::commands::submit::{Draft, default_name};
+use crate::commands::submit::Draft;
 use crate::error::{Error, Result};
 use crate::script::{Program, Slurm};
 use crate::show::notice;
@@ -49,9 +48,7 @@ pub fn salloc(words: &[OsString]) -> Result {
         Slurm::default(),
         Program::Salloc.options_from_variables("SALLOC_").into_iter().chain(given),
     )?;
-    let name =
-        command.first().map_or("interactive".into(), |program| default_name(Path::new(program)));
-    let slurm = name_unless_named(slurm, Program::Salloc, &name)?;
+    let slurm = name_unless_named(slurm, Program::Salloc, "interactive")?;
     let (is_quiet, patience, folder) =
         (slurm.has("quiet"), patience(&slurm), slurm.get("chdir").unwrap_or(".").to_owned());
     let say = |text: String| (!is_quiet).then(|| notice(text));

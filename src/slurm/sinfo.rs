@@ -65,13 +65,18 @@ struct Options {
     summarize: bool,
 }
 
-/// Some nodes of a partition, and at least one.
+/// Some nodes of a partition.
 struct Row {
     partition: Partition,
     nodes: Vec<Node>,
 }
 
 impl Row {
+    /// For a field on which its nodes agree.
+    fn alike(&self, cell: impl Fn(&Node) -> String) -> String {
+        self.nodes.first().map_or("n/a".into(), cell)
+    }
+
     fn least(&self, amount: impl Fn(&Node) -> u64) -> String {
         let least = self.nodes.iter().map(&amount).min().unwrap_or(0);
         format!(
@@ -104,21 +109,21 @@ fn busy(node: &Node) -> (u32, u32) {
 #[rustfmt::skip]
 const FIELDS: &[Field<Row>] = &[
     ('a', "Available", "AVAIL", |_| "up".into()),
-    ('b', "features_act", "ACTIVE_FEATURES", |it| it.nodes[0].features.clone()),
+    ('b', "features_act", "ACTIVE_FEATURES", |it| it.alike(|node| node.features.clone())),
     ('c', "CPUs", "CPUS", Row::cpus),
     ('d', "Disk", "TMP_DISK", |_| "0".into()),
     ('e', "FreeMem", "FREE_MEM", |it| it.least(|node| node.view.capacity.memory_bytes.saturating_sub(node.view.used.memory_bytes) >> 20)),
-    ('f', "Features", "AVAIL_FEATURES", |it| it.nodes[0].features.clone()),
+    ('f', "Features", "AVAIL_FEATURES", |it| it.alike(|node| node.features.clone())),
     ('g', "Groups", "GROUPS", |_| "all".into()),
     ('h', "OverSubscribe", "OVERSUBSCRIBE", |_| "NO".into()),
     ('l', "Time", "TIMELIMIT", |it| it.partition.max_time.map_or("infinite".into(), short_span)),
     ('m', "Memory", "MEMORY", |it| it.least(|node| node.view.capacity.memory_bytes >> 20)),
-    ('n', "NodeHost", "HOSTNAMES", |it| it.nodes[0].view.name.clone()),
-    ('o', "NodeAddr", "NODE_ADDR", |it| it.nodes[0].address()),
+    ('n', "NodeHost", "HOSTNAMES", |it| it.alike(|node| node.view.name.clone())),
+    ('o', "NodeAddr", "NODE_ADDR", |it| it.alike(Node::address)),
     ('p', "PriorityTier", "PRIO_TIER", |it| it.partition.priority.saturating_add(1).max(0).to_string()),
     ('r', "Root", "ROOT", |_| "no".into()),
     ('s', "Size", "JOB_SIZE", |_| "1-infinite".into()),
-    ('t', "StateCompact", "STATE", |it| STATES[it.nodes[0].state()].1.into()),
+    ('t', "StateCompact", "STATE", |it| it.alike(|node| STATES[node.state()].1.into())),
     ('u', "User", "USER", |_| "Unknown".into()),
     ('v', "Version", "VERSION", |_| super::VERSION.into()),
     ('w', "Weight", "WEIGHT", |_| "1".into()),
@@ -127,9 +132,9 @@ const FIELDS: &[Field<Row>] = &[
     ('B', "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", |_| "UNLIMITED".into()),
     ('C', "CPUsState", "CPUS(A/I/O/T)", |it| it.tally(|node| (node.view.used.cpus, node.view.capacity.cpus), 4)),
     ('D', "Nodes", "NODES", |it| it.nodes.len().to_string()),
-    ('E', "Reason", "REASON", |it| it.nodes[0].reason().unwrap_or("none".into())),
+    ('E', "Reason", "REASON", |it| it.alike(|node| node.reason().unwrap_or("none".into()))),
     ('F', "NodeAIOT", "NODES(A/I/O/T)", |it| it.tally(busy, 4)),
-    ('G', "Gres", "GRES", |it| it.nodes[0].gres(false)),
+    ('G', "Gres", "GRES", |it| it.alike(|node| node.gres(false))),
     ('H', "TimeStamp", "TIMESTAMP", |_| "Unknown".into()),
     ('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", |_| "1".into()),
     ('L', "DefaultTime", "DEFAULTTIME", |it| it.partition.default_time.map_or("n/a".into(), short_span)),
@@ -138,14 +143,14 @@ const FIELDS: &[Field<Row>] = &[
     ('P', "Partition", "PARTITION", |it| format!("{}{}", it.partition.name, if it.partition.is_default() { "*" } else { "" })),
     ('R', "PartitionName", "PARTITION", |it| it.partition.name.clone()),
     ('S', "AllocNodes", "ALLOCNODES", |_| "all".into()),
-    ('T', "StateLong StateComplete", "STATE", |it| STATES[it.nodes[0].state()].0.into()),
+    ('T', "StateLong StateComplete", "STATE", |it| it.alike(|node| STATES[node.state()].0.into())),
     ('U', "UserLong", "USER", |_| "Unknown".into()),
     ('V', "Cluster", "CLUSTER", |_| CLUSTER_NAME.into()),
     ('X', "Sockets", "SOCKETS", Row::cpus),
     ('Y', "Cores", "CORES", |_| "1".into()),
     ('Z', "Threads", "THREADS", |_| "1".into()),
-    (NO_LETTER, "AllocMem", "ALLOCMEM", |it| mebibytes(it.nodes[0].view.used.memory_bytes).to_string()),
-    (NO_LETTER, "GresUsed", "GRES_USED", |it| it.nodes[0].gres(true)),
+    (NO_LETTER, "AllocMem", "ALLOCMEM", |it| it.alike(|node| mebibytes(node.view.used.memory_bytes).to_string())),
+    (NO_LETTER, "GresUsed", "GRES_USED", |it| it.alike(|node| node.gres(true))),
 ];
 
 pub fn sinfo(words: &[OsString]) -> Result {
@@ -157,8 +162,8 @@ pub fn sinfo(words: &[OsString]) -> Result {
         (true, .., true) => "%20E %12U %19H %6t %N",
         (true, ..) => "%20E %9u %19H %N",
         (_, true, ..) => "%#P %.5a %.10l %.16F %N",
-        (_, _, true, true) => "%#N %.6D %#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
-        (_, _, true, false) => "%#N %.6D %#P %6t",
+        (_, _, true, true) => "%#N %.6D %#.P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+        (_, _, true, false) => "%#N %.6D %#.P %6t",
         (.., true) => "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
         _ => "%#P %.5a %.10l %.6D %.6t %N",
     };
@@ -220,6 +225,9 @@ fn rows(options: &Options, format: &Format<Row>) -> Result<Vec<Row>> {
             }
         }
         rows[first..].sort_by_key(|(_, row)| row.nodes[0].state());
+        if nodes.is_empty() && !options.by_node && !options.list_reasons {
+            rows.push((Vec::new(), Row { partition: partition.clone(), nodes: Vec::new() }));
+        }
     }
     let mut rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
     if options.by_node {

@@ -10,6 +10,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use std::time::Instant;
+
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::{FDTarget, Process};
@@ -17,7 +19,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::hardware::Hardware;
-use crate::run::{Run, is_alive, until};
+use crate::run::{PATIENCE, Run, is_alive, until};
 
 /// Shell text that returns once the test has called `open_gate`.
 pub const GATE: &str = "until [ -e gate ]; do sleep 0.02; done";
@@ -68,8 +70,10 @@ impl Lab {
     /// Returns when node 1 sees `size` nodes up, and as many voters as that calls for.
     pub fn await_health(&self, size: u8) {
         let voters = [5, 3, 1].into_iter().find(|voters| *voters <= size).unwrap();
+        let began = Instant::now();
         until("the cluster to form", || {
             let status = self.rota(1, "status --json").outcome().stdout;
+            assert!(began.elapsed() < PATIENCE / 2, "the cluster does not form: {status}");
             let Ok(status) = serde_json::from_str::<Value>(&status) else { return false };
             let count = |key: &str, value: Value| {
                 status["nodes"].as_array().unwrap().iter().filter(|n| n[key] == value).count()

@@ -124,7 +124,7 @@ fn a_stata_job_fails_if_its_log_ends_in_an_error() {
     fs::create_dir(lab.path("code")).unwrap();
     lab.write("good.do", "r(111);\n. capture\n\n\nend of do-file\n");
     lab.write("code/bad.v2.do", "variable x not found\nr(111);\n\nend of do-file\nr(111);\n");
-    lab.write("bad.sh", "#!/bin/sh\n# stata -b do good.do\n./stata-mp -b do code/bad.v2.do\n");
+    lab.write("bad.sh", "#!/bin/sh\n# stata -b do good.do\ncd code && ../stata-mp -b do \\\n 'bad.v2.do'>/dev/null\n");
     for (job, state) in [
         ("-- ./stata-mp -b do good.do", "completed"),
         ("-- ./stata-mp -b do code/bad.v2.do", "failed"),

@@ -26,6 +26,7 @@ mod preemption;
 mod recovery;
 mod run;
 mod scripts;
+mod slurm;
 mod stories;
 mod surroundings;
 mod terminals;

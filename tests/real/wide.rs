@@ -9,10 +9,15 @@ use crate::hardware::NEEDS;
 use crate::lab::{GATE, Lab};
 use crate::run::{Run, finish, is_alive, must_skip, until};
 
-const SUM_OF_RANKS: &str = r#"
+pub const SUM_OF_RANKS: &str = r#"
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#if defined MPICH && MPICH_NUMVERSION < 40200000
+/* These can deadlock in MPI_Finalize over TCP, under any launcher, when one rank still disconnects
+   while another waits at the last barrier. */
+void *ucp_disconnect_nb(void *endpoint) { return NULL; }
+#endif
 int main(int argc, char **argv) {
     int rank, sum;
     MPI_Init(&argc, &argv);
@@ -30,7 +35,7 @@ fn run(lab: &Lab, options: &str, text: &str) -> Command {
     command
 }
 
-fn sorted(output: &str) -> Vec<&str> {
+pub fn sorted(output: &str) -> Vec<&str> {
     let mut lines: Vec<_> = output.lines().collect();
     lines.sort_unstable();
     lines

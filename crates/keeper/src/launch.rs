@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -19,7 +20,7 @@ use rota_model::session::Step;
 use rota_model::{Exit, Io, OutputPattern, TaskNames, interpreter};
 
 use crate::ends::Stdio;
-use crate::environment::{FileSize, Variables, adopt_ulimits, c_string, task_variables};
+use crate::environment::{FileSize, Variables, adopt_ulimits, c_string, task_variables, variable};
 use crate::{Assignment, work};
 
 const LAST_WORDS_BYTES: u64 = 64 << 10;
@@ -37,6 +38,7 @@ pub(crate) struct Launcher<'a> {
     file_size: FileSize,
     /// The current task's output, and its errors if they are apart, where anything reads them back.
     logs: Vec<Log>,
+    started_at: SystemTime,
     /// Where the search along `PATH` ended.
     program: Option<PathBuf>,
 }
@@ -94,6 +96,7 @@ impl<'a> Launcher<'a> {
             file_size,
             program: None,
             logs: Vec::new(),
+            started_at: SystemTime::now(),
         })
     }
 
@@ -108,6 +111,7 @@ impl<'a> Launcher<'a> {
         if self.program.is_none() {
             self.check_box()?;
         }
+        self.started_at = SystemTime::now();
         self.environment.truncate(self.shared);
         self.environment.extend(task_variables(self.assignment, task));
         let (output, error) = match &spec.io {
@@ -179,9 +183,11 @@ impl<'a> Launcher<'a> {
             .iter()
             .flat_map(|stdio| stdio.iter().map(AsRawFd::as_raw_fd).zip(0..).skip(1));
         let streams = if self.stdio.is_some() { Streams::Files(pipes.collect()) } else { logs };
+        let started = self.started_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         self.spawn(
             (&find_program(&arguments, &self.environment)?, &arguments),
-            &self.environment,
+            &[&self.environment[..], &[variable("ROTA_STARTED_AT", started.as_secs().to_string())]]
+                .concat(),
             &streams,
         )
     }

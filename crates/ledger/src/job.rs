@@ -232,9 +232,14 @@ impl Job {
         tasks.first().and_then(|task| self.reruns.get(&task)).map_or(0, |reruns| reruns.preemptions)
     }
 
-    /// After which the tasks that are still waiting are of no use.
+    /// The waiting tasks that have never started.
+    pub(crate) fn unrun(&self) -> TaskSet {
+        self.queued.without(&self.reruns.keys().copied().collect())
+    }
+
+    /// After which those are of no use.
     pub fn expiry(&self) -> Option<Timestamp> {
-        let worth = self.spec.worth.as_ref().filter(|_| !self.queued.is_empty())?;
+        let worth = self.spec.worth.as_ref().filter(|_| !self.unrun().is_empty())?;
         worth.expiry(self.submitted_at, self.shape.time_limit)
     }
 
@@ -302,7 +307,7 @@ impl Job {
     }
 
     pub(crate) fn has_rerun_among(&self, tasks: &TaskSet) -> bool {
-        self.reruns.keys().any(|task| tasks.contains(*task))
+        self.reruns.iter().any(|(task, reruns)| reruns.attempts > 0 && tasks.contains(*task))
     }
 
     pub(crate) fn end(&mut self, tasks: &TaskSet, ending: Ending) {

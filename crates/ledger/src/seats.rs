@@ -73,7 +73,9 @@ impl Ledger {
     }
 
     pub(crate) fn seats(&self, name: &Name) -> u64 {
-        let issued = self.census(name).and_then(|census| census.issued);
+        // A server that has none for now is no reason to refuse a job.
+        let issued =
+            self.census(name).and_then(|census| census.issued).filter(|issued| *issued > 0);
         self.policy().total(name).min(issued.unwrap_or(u32::MAX)).into()
     }
 
@@ -95,7 +97,9 @@ impl Ledger {
                     .unwrap_or(u32::MAX)
                     .saturating_sub(others)
                     .saturating_sub(license.keep_free);
-                capacity.saturating_sub(left.into())
+                // Sharing a seat takes nothing from the desktops.
+                let needed = if self.is_held(meter) { self.granted(meter) + 1 } else { 0 };
+                capacity.saturating_sub(needed.max(left.into()))
             }
             _ => capacity,
         }

@@ -51,12 +51,15 @@ impl Part {
     }
 
     /// A task without `--mem` that takes another's place makes do with what is free, down to half
-    /// of its share.
+    /// of its share. So does an exclusive one, down to its `--mem`.
     pub fn squeezed_into(mut self, shape: &Shape, free_bytes: u64) -> Self {
-        if shape.demand.memory == Memory::Share {
-            self.charge.memory_bytes =
-                free_bytes.clamp(self.charge.memory_bytes / 2, self.charge.memory_bytes);
-        }
+        let whole = self.charge.memory_bytes;
+        let least = match shape.demand.memory {
+            Memory::Share => whole / 2,
+            Memory::Bytes(bytes) => bytes.min(whole),
+            Memory::WholeBox => whole,
+        };
+        self.charge.memory_bytes = free_bytes.clamp(least, whole);
         self
     }
 }

@@ -76,12 +76,12 @@ impl Grant {
         kept_of(claim, &self.shape, held.map_or(u64::MAX, |(_, bytes)| *bytes), policy)
     }
 
-    /// What is booked for its return. Those who take turns make do with the memory that is free.
+    /// What is booked for its return. Only a lender has its memory booked too.
     pub fn owed<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = Claim> {
-        let takes_turns = self.suspension.as_ref().is_some_and(|it| it.cause == Yield::Turn);
+        let is_lent = self.suspension.as_ref().is_some_and(|it| matches!(it.cause, Yield::To(_)));
         let lacking = self.holdings(policy).map(|((meter, amount), has)| (meter, amount - has));
         lacking.filter(move |(meter, amount)| {
-            *amount > 0 && !(takes_turns && matches!(meter, Meter::Box(_, Measure::Memory)))
+            *amount > 0 && (is_lent || !matches!(meter, Meter::Box(_, Measure::Memory)))
         })
     }
 
@@ -120,8 +120,19 @@ impl Grant {
         let is_lent = self.suspension.as_ref().is_some_and(|it| matches!(it.cause, Yield::To(_)));
         let may = theirs.preempts.contains(self.shape.class.as_ref()?)
             && (self.preemptions < own.most_times || is_lent)
+            && !self
+                .suspension
+                .as_ref()
+                .is_some_and(|it| matches!(it.cause, Yield::ByHand { is_admin: true, .. }))
             && !self.is_ending();
         may.then(|| self.granted_at + own.protected_for)
+    }
+
+    /// From when it may be requeued for such a task. Never for one that it could do the same to.
+    pub fn leaves_from(&self, taker: &Shape, policy: &Policy) -> Option<Timestamp> {
+        let own = self.preemption(policy)?;
+        let is_mutual = taker.class.as_ref().is_some_and(|class| own.preempts.contains(class));
+        own.eviction.filter(|_| !is_mutual).and(self.yields_from(taker, policy))
     }
 
     /// The latest to which it may be suspended for other jobs.

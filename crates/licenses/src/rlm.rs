@@ -10,8 +10,10 @@ pub(crate) fn read(text: &str) -> Features {
         if let Some((name, checkout)) = checkout(line) {
             let feature = features.get_mut(name).and_then(Option::as_mut);
             feature.into_iter().for_each(|feature| feature.checkouts.push(checkout.clone()));
-        } else if let Some(in_use) = field(line, "inuse") {
-            let issued = field(line, "count");
+        } else if let Some(in_use) =
+            field(line, "inuse").or(line.starts_with("UNCOUNTED").then_some(0))
+        {
+            let issued = field(line, "count").or(line.starts_with("SINGLE").then_some(1));
             product
                 .take()
                 .into_iter()

@@ -57,3 +57,11 @@ fn a_site_can_print_json_and_nothing_readable_is_an_error() {
     let down = "Users of a: Cannot get users of a: No such feature exists. (-5,222)";
     assert_eq!(summary(down).unwrap_err(), down);
 }
+
+#[test]
+fn a_server_that_is_listed_twice_counts_once_and_an_old_one_is_added_up() {
+    let old = "License server status: 27000@keys\nUsers of X:  (Total of 6 licenses available)\n\
+        ana ash /dev/tty (v5) (keys/27000 301), start Mon 3/9 22:07, 2 licenses\n";
+    let feature = crate::read(old.repeat(2).as_bytes()).unwrap()["X"].clone().unwrap();
+    assert_eq!((feature.issued, feature.in_use, feature.checkouts.len()), (Some(6), 2, 1));
+}

@@ -56,8 +56,10 @@ async fn follow(node: &Node, name: &Name, gauge: &Gauge) -> Infallible {
                     .await
                     .ok()
                     .filter(|(status, _)| status.success());
-                said.and_then(|(_, text)| String::from_utf8_lossy(&text).trim().parse().ok())
-                    .filter(|it: &f64| it.is_finite())
+                said.and_then(|(_, text)| {
+                    String::from_utf8_lossy(&text).trim().trim_end_matches('%').parse().ok()
+                })
+                .filter(|it: &f64| it.is_finite())
             }
         };
         update(&node.health, |health| {

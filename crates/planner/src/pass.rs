@@ -151,6 +151,7 @@ impl<'a> Pass<'a> {
             self.backfill();
         }
         if !self.candidates.is_empty() {
+            self.fill_in();
             let fading =
                 self.ledger.policy().loads.values().map(|load| load.decay / FADE_STEPS).min();
             fading.into_iter().for_each(|step| self.wake_at(self.ledger.now() + step));

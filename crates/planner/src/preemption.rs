@@ -47,6 +47,50 @@ impl Pass<'_> {
         }
     }
 
+    /// Starts tasks without `--mem` on the CPUs of those that somebody has suspended.
+    pub(crate) fn fill_in(&mut self) {
+        let by_hand = self.ledger.grants().filter(|(_, it)| {
+            it.suspension.as_ref().is_some_and(|it| matches!(it.cause, Yield::ByHand { .. }))
+        });
+        let vacated: Vec<Part> = by_hand.flat_map(|(_, grant)| grant.parts.clone()).collect();
+        while !vacated.is_empty() && self.may_go_on() {
+            let (ledger, pool) = (&*self.ledger, self.pool());
+            let (keys, mut order) = (self.keys(&pool), Vec::from_iter(0..self.candidates.len()));
+            order.sort_by(|&a, &b| self.compare(a, b, &keys, |keys| keys.order));
+            let found = order.into_iter().find_map(|at| {
+                let candidate = &self.candidates[at];
+                let squeeze = |part: Part| {
+                    part.squeezed_into(
+                        &candidate.shape,
+                        ledger.free(&Meter::Box(part.node, Measure::Memory)),
+                    )
+                };
+                let squeezed = candidate.confined_to(&vacated, squeeze);
+                let is_smaller =
+                    squeezed.offers.iter().any(|offer| !candidate.offers.contains(offer));
+                Some((
+                    at,
+                    self.placement(
+                        candidate,
+                        &pool.fit_now(&squeezed, &[]).filter(|_| is_smaller)?,
+                    )?,
+                ))
+            });
+            drop(pool);
+            match found {
+                Some((at, it))
+                    if self.decide(Command::Switch {
+                        victims: Vec::new(),
+                        taker: Taker::Job(it.clone()),
+                    }) =>
+                {
+                    self.advance(at, false)
+                }
+                _ => return,
+            }
+        }
+    }
+
     /// Returns whether anything has changed.
     pub(crate) fn preempt(&mut self) -> bool {
         let (mut tried, alarm, before) =
@@ -206,10 +250,7 @@ impl Pass<'_> {
     fn displace(&self, candidate: &Candidate, alarm: &Alarm) -> Option<Command> {
         let (ledger, shape, now) = (&*self.ledger, &candidate.shape, self.ledger.now());
         let prey = ledger.grants().filter_map(|(id, grant)| {
-            let from = grant
-                .preemption(ledger.policy())?
-                .eviction
-                .and(grant.yields_from(shape, ledger.policy()))?;
+            let from = grant.leaves_from(shape, ledger.policy())?;
             let eviction = ledger.eviction_of(grant).filter(|_| has_come(from, now, alarm))?;
             grant
                 .keepers()

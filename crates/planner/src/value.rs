@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use rota_ledger::Ledger;
-use rota_model::{Measure, Worth};
+use rota_model::{Credits, Measure, Worth};
 
 use crate::candidate::Candidate;
 use crate::forecast::likely_end;
@@ -56,6 +56,9 @@ impl Bid {
         let price: f64 =
             prices.iter().map(|(measure, price)| price.amount() * amount(measure) * time).sum();
         let gain = worth.after(ledger.now().since(job.submitted_at)) - price;
+        // Meeting a deadline is worth something, if less than anything that has a figure.
+        let is_only_due = worth.value.is_none() && worth.wait_cost.0 == 0;
+        let gain = if is_only_due { Credits(1).amount() } else { gain };
         // One that is not worth its price is no better than one that says nothing.
         (gain > 0.0 || (worth.value.is_none() && worth.wait_cost.0 > 0)).then(|| Self {
             candidate: at,
@@ -63,7 +66,7 @@ impl Bid {
             hours: time.max(ROUNDING),
             gain: gain.max(0.0),
             wait_cost: worth.wait_cost.amount(),
-            has_value: worth.value.is_some(),
+            has_value: worth.value.is_some() || is_only_due,
             latest_start: job
                 .expiry()
                 .map_or(f64::INFINITY, |expiry| hours(expiry.since(ledger.now()))),

@@ -295,6 +295,9 @@ fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress, now: Timestamp)
     if progress.closed {
         let mut unstarted = grant.tasks.take(&grant.tasks.without(&progress.started));
         job.cancel(unstarted.take(&grant.cancelled));
+        if let Some(task) = unstarted.first().filter(|_| grant.dismissal.is_some()) {
+            job.reruns.entry(task).or_default().preemptions = grant.preemptions;
+        }
         job.queued.add(&unstarted);
     }
     if job.error.is_none() {

@@ -124,20 +124,27 @@ impl Ledger {
         let suspension = old.suspension.as_deref().ok_or(Refusal::Outdated)?;
         let (now, policy, mut grant) = (self.now(), self.policy(), old.clone());
         let (timeline, end) = (Timeline::new(self), grant.end_if_resumed(suspension, now));
-        // Its memory was not booked for it, so it has what is neither taken nor promised.
-        if grant.shape.demand.memory == Memory::Share && suspension.cause == Yield::Turn {
-            for (part, &held) in grant.parts.iter_mut().zip(&suspension.held_bytes) {
-                let meter = Meter::Box(part.node, Measure::Memory);
-                let more = part.charge.memory_bytes.saturating_sub(held).min(self.free(&meter));
-                let is_clear =
-                    timeline.first_fit(&(meter, more), now, end.since(now), &[]) == Some(now);
-                part.charge.memory_bytes =
-                    part.charge.memory_bytes.min(held) + if is_clear { more } else { 0 };
-            }
-        }
         // From `due` on it has its booking.
         let span = suspension.due.unwrap_or(end).min(end).since(now);
-
+        // Without `--mem` it makes do with what is neither taken nor promised, or two that each
+        // hold a little could wait for each other for ever.
+        let is_lent = matches!(suspension.cause, Yield::To(_));
+        for (part, &held) in grant
+            .parts
+            .iter_mut()
+            .zip(&suspension.held_bytes)
+            .filter(|_| old.shape.demand.memory == Memory::Share)
+        {
+            let (meter, whole) = (Meter::Box(part.node, Measure::Memory), part.charge.memory_bytes);
+            let (more, unbooked) = (
+                whole.saturating_sub(held).min(self.free(&meter)),
+                if is_lent { span } else { end.since(now) },
+            );
+            let is_clear = unbooked.is_zero()
+                || timeline.first_fit(&(meter, more), now, unbooked, &[]) == Some(now);
+            part.charge.memory_bytes = whole.min(held) + if is_clear { more } else { 0 };
+            ensure_current(!is_lent || span.is_zero() || part.charge.memory_bytes >= whole / 2)?;
+        }
         let fits = grant.holdings(policy).filter(|((_, amount), has)| has < amount).all(
             |((meter, amount), has)| {
                 let lack = amount - has;
@@ -171,7 +178,7 @@ impl Ledger {
         for &victim in victims {
             let grant = next.grant(victim).ok_or(Refusal::Outdated)?;
             ensure_current(
-                grant.yields_from(&job.shape, self.policy()).is_some_and(|from| from <= self.now()),
+                grant.leaves_from(&job.shape, self.policy()).is_some_and(|from| from <= self.now()),
             )?;
             let eviction = next.eviction_of(grant).ok_or(Refusal::Outdated)?;
             next.dismiss_grant(victim, Dismissal { eviction, to: Some(id), again: None });

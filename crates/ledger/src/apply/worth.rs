@@ -56,7 +56,7 @@ impl Ledger {
         let expiry = self.state.jobs.get(&id).and_then(|job| job.expiry());
         ensure_current(expiry.is_some_and(|expiry| expiry < self.now()))?;
         self.change_job(id, |job| {
-            let tasks = std::mem::take(&mut job.queued);
+            let tasks = job.queued.take(&job.unrun());
             job.give_up(tasks, JobState::Expired);
         });
         Ok(())

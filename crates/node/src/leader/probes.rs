@@ -163,6 +163,7 @@ impl Node {
             Err(error @ HookError::Io(_)) => {
                 Err(Miss::Unable(format!("{} {error}", probe.command[0])))
             }
+            Err(HookError::Failed(words)) => Err(Miss::Failed(words)),
             Err(error) => Err(Miss::Failed(format!("it {error}"))),
         }
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use rota_ledger::{Caller, Dismissal, Grant, HORIZON, Job, Ledger, Suspension, Yield};
 use rota_model::{
     Condition, Exit, Io, JobDetail, JobId, JobState, JobView, NodeId, OutputPattern, Private,
-    Reason, Target, TaskGroup, TaskNames, TaskSet,
+    Reason, Target, TaskGroup, TaskNames, TaskSet, Timestamp,
 };
 use rota_planner::Reasons;
 
@@ -87,7 +87,8 @@ pub(crate) fn job(
     let lost = grant.and_then(|grant| Some(grant.crew.as_ref()?.mishap.as_ref()?.0));
     let own =
         || ledger.grants_of(job).filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)));
-    let yielding = own().map(why_it_yields).reduce(Option::and).flatten();
+    let yielding =
+        own().map(|grant| why_it_yields(grant, ledger.now())).reduce(Option::and).flatten();
     let is_suspended = standing.state == JobState::Running && own().all(Grant::is_suspended);
     let reason = match standing.state {
         JobState::Held => Some(Reason::Held),
@@ -140,13 +141,13 @@ pub(crate) fn job(
     }
 }
 
-fn why_it_yields(grant: &Grant) -> Option<Reason> {
+fn why_it_yields(grant: &Grant, now: Timestamp) -> Option<Reason> {
     if let Some(Dismissal { eviction, to, .. }) = &grant.dismissal {
         return Some(Reason::Requeueing(*to, eviction.checkpoint.is_some()));
     }
     let Suspension { cause, due, .. } = grant.suspension.as_deref()?;
     Some(match cause {
-        Yield::To(job) => Reason::Lent(*job, due.filter(|due| *due < HORIZON)),
+        Yield::To(job) => Reason::Lent(*job, due.filter(|due| (now..HORIZON).contains(due))),
         Yield::Turn => Reason::Turn,
         Yield::ByHand { .. } if due.is_some() => Reason::Resuming,
         Yield::ByHand { user, .. } => Reason::SuspendedBy(user.clone()),

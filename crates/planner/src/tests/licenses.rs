@@ -103,3 +103,15 @@ fn a_license_can_belong_to_boxes_and_admit_one_user_on_each() {
         ("1m", "finish b",                 "c on n3"),
     ]);
 }
+
+#[test]
+#[rustfmt::skip]
+fn a_seat_can_be_shared_though_none_is_left_for_desktops() {
+    check("2", &example("matlab"), &[
+        ("0s", "server matlab 2",                ""),
+        ("0s", "submit a matlab=1",              "a on n1"),
+        ("1s", "server matlab 2 ana@n1 bo@desk", ""),
+        ("2s", "submit cy/c matlab=1",           ""),
+        ("2s", "submit b matlab=1",              "b on n1"),
+    ]);
+}

@@ -134,3 +134,46 @@ fn people_suspend_resume_and_requeue_with_no_policy() {
         ("4m", "",                     "a on n1"),
     ]);
 }
+
+#[test]
+#[rustfmt::skip]
+fn jobs_that_each_hold_a_little_memory_do_not_wait_for_each_other() {
+    check("2", "", &[
+        ("0s", "submit a cpus=2", "a on n1"),
+        ("0s", "submit b cpus=2", ""),
+        ("1m", "suspend a",       "b on n1"),
+        ("2m", "suspend b",       ""),
+        ("3m", "resume a",        "a resumes"),
+        ("3m", "resume b",        ""),
+        ("4m", "finish a",        "b resumes"),
+    ]);
+    check("2", &example("lend"), &[
+        ("0s", "submit long cpus=2 time=9h", "long on n1"),
+        ("1h", "submit bo/b time=1m",        "b on n1 suspends long"),
+        ("1h", "suspend b bo",               "long resumes"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn jobs_do_not_requeue_each_other_nor_undo_an_administrators_suspension() {
+    check("1", "[[class]]\nname = 'all'\npreempts = ['all']\non_preempt = 'requeue'", &[
+        ("0s", "submit a time=5m", "a on n1"),
+        ("1m", "submit b time=5m", ""),
+    ]);
+    check("4", &example("checkpoint"), &[
+        ("0s", "submit long matlab=4",        "long on n1"),
+        ("1m", "suspend long",                ""),
+        ("2m", "submit hw matlab=1 time=20m", ""),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_job_that_has_given_way_does_not_expire() {
+    check("4", &example("checkpoint"), &[
+        ("0s", "submit long matlab=4 time=2h deadline=3h",  "long on n1"),
+        ("90m", "submit hw matlab=1 time=20m runs=5m",      "hw evicts long"),
+        ("2h", "",                                          "hw on n1, long on n1"),
+    ]);
+}

@@ -135,7 +135,7 @@ fn a_running_job_can_only_be_given_more_time_and_only_within_its_class() {
     check("4", policy, &[
         ("0s", "submit a time=30m", "a on n1"),
         ("0s", "submit b time=30m", "b on n1"),
-        ("1m", "edit a cpus=2",     "the job is running, so only its time limit can change"),
+        ("1m", "edit a cpus=2",     "the job is running, so only its time limit and its labels can change"),
         ("1m", "edit a time=10m",   "a running job's time limit can only grow"),
         ("1m", "edit a time=2d",    "the class long allows a time limit of 1d; ask for less"),
         ("1m", "edit a time=2h",    ""),
