@@ -80,7 +80,8 @@ impl Lab {
             };
             status["stale"] == false
                 && status["nodes"].as_array().unwrap().len() == usize::from(size)
-                && count("state", "up".into()) == usize::from(size)
+                // Jobs that fail on purpose can make a box suspect.
+                && count("state", "up".into()) + count("state", "suspect".into()) == usize::from(size)
                 && count("voter", true.into()) == usize::from(voters)
         });
     }
