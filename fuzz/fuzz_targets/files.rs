@@ -6,7 +6,10 @@ use rota_format::read_frame;
 
 const FORMAT: Format = Format { magic: *b"rotafuzz", version: 1 };
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<&[u8]>, Vec<(u16, u8)>, &[u8])| {
+/// Blocks, bits to flip in their file, and bytes to add to it.
+type Input<'a> = (Vec<&'a [u8]>, Vec<(u16, u8)>, &'a [u8]);
+
+libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let (bodies, flips, raw) = input;
     // Checksums would keep random bytes from getting anywhere, so a whole file is damaged instead.
     let mut contents = FORMAT.header();

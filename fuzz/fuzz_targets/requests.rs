@@ -16,6 +16,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Write::Control(verb, targets) => Action::Control(verb, targets),
         Write::Edit(job, changes) => Action::Edit { job, changes, settled: Vec::new() },
         Write::SetReservation(name, reservation) => Action::SetReservation(name, reservation),
+        Write::Step(target, news) => Action::Step(target, news),
         Write::Jump(job, reason) => Action::Jump(job, reason),
         Write::SetPolicy(policy) => Action::SetPolicy(policy),
         Write::SetService { node, service } => Action::SetService { node, service },

@@ -6,14 +6,15 @@ use std::os::unix::ffi::OsStringExt;
 
 use rota_model::units::{format_duration, parse_duration, parse_size};
 use rota_model::{
-    Array, Dependencies, JobId, OutputPattern, Policy, Script, Target, TaskNames, interpreter,
+    Array, Dependencies, JobId, OutputPattern, Policy, Script, Target, TaskNames, host_list,
+    interpreter,
 };
 use rota_transport::Invitation;
 
 libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
     let (parser, bytes) = input;
     let text = String::from_utf8_lossy(bytes);
-    match parser % 10 {
+    match parser % 12 {
         0 => drop(parse_size(&text)),
         1 => {
             if let Ok(span) = parse_duration(&text) {
@@ -47,10 +48,28 @@ libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
             }
         }
         8 => drop(rota_replay::Trace::read(bytes)),
+        9 => drop(rota_licenses::read(bytes)),
+        10 => {
+            if let Ok(names) = host_list::expand(&text) {
+                assert_eq!(
+                    host_list::expand(&host_list::compress(&names))
+                        .map(|again| again.len())
+                        .unwrap_or(names.len()),
+                    names.len()
+                );
+            }
+        }
         6 => drop(Script::clean(bytes).map(|script| interpreter(&script.text).is_some())),
         _ => {
-            let names =
-                TaskNames { job: JobId(1), task: 2, index: 3, job_name: "a", user: "b", node: "c", step: None };
+            let names = TaskNames {
+                job: JobId(1),
+                task: 2,
+                index: 3,
+                job_name: "a",
+                user: "b",
+                node: "c",
+                step: None,
+            };
             let _ = OutputPattern::new(OsString::from_vec(bytes.into()))
                 .map(|pattern| pattern.expand(&names));
         }

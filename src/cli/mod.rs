@@ -75,7 +75,7 @@ Examples:
 The script is copied now. Its #ROTA and #SBATCH lines give options too, and these here win.
 The job gets this directory, environment, umask and ulimits."
     )]
-    Submit(Submit),
+    Submit(Box<Submit>),
 
     /// Run a command on the cluster, attached to this terminal or pipe
     #[command(after_help = "\

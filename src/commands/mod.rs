@@ -29,7 +29,7 @@ use crate::show::{self, notice};
 
 pub fn run(command: Command) -> Result {
     match command {
-        Command::Submit(options) => return submit::submit(options),
+        Command::Submit(options) => return submit::submit(*options),
         Command::Run(options) => return inside::run::run(options),
         Command::Attach(options) => return inside::attach::attach(options),
         Command::Proxy(which) => return inside::attach::proxy(which),

@@ -84,8 +84,8 @@ pub fn find(script: &[u8], skipped: usize, reads_foreign: bool) -> (Vec<Line>, V
             Some((Some(other), _))
                 if other != Dialect::Slurm && spoken.is_some_and(|it| it != other) =>
             {
-                Some("another scheduler's lines are read".into())
-                    .filter(|_| !std::mem::replace(&mut has_told, true))
+                (!std::mem::replace(&mut has_told, true))
+                    .then(|| "another scheduler's lines are read".into())
             }
             Some((Some(other), _)) if other != Dialect::Slurm && !reads_foreign => None,
             // Grid Engine reads them anywhere.

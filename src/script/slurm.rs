@@ -159,12 +159,15 @@ impl Slurm {
 
     fn remember(&mut self, option: &'static str, value: &str) -> Result<(), String> {
         let count = match option {
-            "requeue" => return Ok(self.forget("no-requeue")),
+            "requeue" => {
+                self.forget("no-requeue");
+                return Ok(());
+            }
             "signal" => return warning(value).map(|warning| self.warning = Some(warning)),
             "mail-user" => {
-                return Ok(self.warnings.push(format!(
-                    "{value:?} is no mail address, so mail goes to your user name"
-                )));
+                self.warnings
+                    .push(format!("{value:?} is no mail address, so mail goes to your user name"));
+                return Ok(());
             }
             "nice" if !value.is_empty() && value.parse::<i32>().is_err() => {
                 return Err("write a whole number".into());

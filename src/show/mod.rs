@@ -82,7 +82,7 @@ pub fn notice(text: impl Display) {
 fn escaped(text: &str, keep: impl Fn(char) -> bool) -> Cow<'_, str> {
     let is_bidi = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let is_unsafe = |c: char| (c.is_control() || is_bidi(c)) && !keep(c);
-    if !text.contains(is_unsafe) {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || !text.contains(is_unsafe) {
         return text.into();
     }
     text.chars()

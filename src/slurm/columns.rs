@@ -128,12 +128,12 @@ impl<T> Format<T> {
                 let text = row.map_or_else(|| (*title).into(), field.3);
                 // A span that is cut would read as another.
                 let is_whole = row.is_some()
-                    && width > 0
+                    && (1..text.len()).contains(&width)
                     && ["TIME", "TIME_LIMIT", "TIME_LEFT"].contains(title);
                 put(
                     out,
                     &plain(&text),
-                    if is_whole { width.max(text.len()) } else { width },
+                    if is_whole { text.len() } else { width },
                     *is_flush_right,
                 )?;
                 out.write_all(suffix.as_bytes())?;
@@ -146,11 +146,14 @@ impl<T> Format<T> {
 
 /// Cuts or pads the text, unless `width` is zero.
 fn put(out: &mut impl Write, text: &str, width: usize, is_flush_right: bool) -> io::Result<()> {
-    let text =
-        text.char_indices().nth(width).filter(|_| width > 0).map_or(text, |(end, _)| &text[..end]);
-    let padding = " ".repeat(width.saturating_sub(text.chars().count()));
-    let parts = if is_flush_right { [&padding, text] } else { [text, &padding] };
-    parts.iter().try_for_each(|part| out.write_all(part.as_bytes()))
+    let cut = (0 < width && width < text.len()).then(|| text.char_indices().nth(width)).flatten();
+    let text = cut.map_or(text, |(end, _)| &text[..end]);
+    let mut padding = width.saturating_sub(text.chars().count());
+    out.write_all(if is_flush_right { b"" } else { text.as_bytes() })?;
+    while padding > 0 {
+        padding -= out.write(&[b' '; 32][..padding.min(32)])?;
+    }
+    out.write_all(if is_flush_right { text.as_bytes() } else { b"" })
 }
 
 /// By keys like `P,-t`. Cells that begin with a digit go by length first, as numbers and spans do.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rota_model::api::Reading;
 use rota_model::{
     DEFAULT_PARTITION, DEFAULT_QOS, Dependency, Exit, Io, JobDetail, JobId, JobState, JobView,
     Measure, Memory, Private, Reason, Scope, StepRecord, Terms, Timestamp, host_list,
@@ -24,7 +25,8 @@ const PLAIN_PRIORITY: i64 = 1000;
 /// One task, or the tasks of an array that wait alike.
 #[derive(Clone)]
 pub struct Job {
-    pub view: JobView,
+    /// Boxed, since a long listing is sorted and moved about.
+    pub view: Box<JobView>,
     pub now: Timestamp,
 }
 
@@ -63,6 +65,12 @@ pub fn priority(job: &JobView, class: i32) -> i64 {
     }
 }
 
+impl From<Reading<JobView>> for Job {
+    fn from(job: Reading<JobView>) -> Self {
+        Self { view: job.value.into(), now: job.at }
+    }
+}
+
 impl Job {
     pub fn detail(&self) -> Option<&JobDetail> {
         self.view.detail.as_deref()
@@ -81,8 +89,8 @@ impl Job {
     }
 
     pub fn id(&self) -> String {
-        match (&self.view.indexes, self.indexes()) {
-            (Some(_), Some(indexes)) => format!("{}_[{indexes}]", self.view.target.id),
+        match self.view.indexes.as_ref().and_then(|_| self.indexes()) {
+            Some(indexes) => format!("{}_[{indexes}]", self.view.target.id),
             _ => self.view.target.to_string(),
         }
     }
@@ -148,7 +156,8 @@ impl Job {
     }
 
     pub fn state_code(&self) -> &'static str {
-        STATES.iter().find(|(name, _)| *name == self.state()).map_or("", |(_, code)| code)
+        let state = self.state();
+        STATES.iter().find(|(name, _)| *name == state).map_or("", |(_, code)| code)
     }
 
     pub fn reason(&self) -> &'static str {

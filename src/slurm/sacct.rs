@@ -373,8 +373,7 @@ pub fn sstat(words: &[OsString]) -> Result {
             Query { targets: ids.iter().map(|id| id.target).collect(), ..Query::default() },
         )?;
         for listed in running.iter().filter(|job| !job.is_waiting()) {
-            let live = fresh(client.job(listed.view.target))?;
-            let job = Job { view: live.value, now: live.at };
+            let job = Job::from(fresh(client.job(listed.view.target))?);
             let steps =
                 job.steps().into_iter().filter(|step| step.is_whole_job).map(Some).collect();
             found.push((job, steps));

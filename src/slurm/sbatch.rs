@@ -133,8 +133,7 @@ pub fn sbatch(words: &[OsString]) -> Result {
 }
 
 pub fn rehearse(draft: Draft, client: &mut Client) -> Result {
-    let reading = fresh(Ok(draft.send(client, Client::rehearse)?))?;
-    let job = Job { view: reading.value, now: reading.at };
+    let job = Job::from(fresh(Ok(draft.send(client, Client::rehearse)?))?);
     let estimate = job
         .detail()
         .and_then(|detail| detail.outlook.as_ref()?.estimate)

@@ -81,7 +81,7 @@ struct Options {
 
 struct Row {
     job: Job,
-    step: Option<Step>,
+    step: Option<Box<Step>>,
     priority: i64,
 }
 
@@ -256,9 +256,10 @@ fn rows(options: &Options, format: &Format<Row>) -> Result<Vec<Row>> {
     let priorities: BTreeMap<_, _> =
         classes.iter().map(|class| (&*class.name, class.priority)).collect();
 
-    jobs.sort_by_cached_key(|job| {
-        (job.partition().to_owned(), job.state_code(), job.view.state == JobState::Held)
-    });
+    fn rank(job: &Job) -> impl Ord {
+        (job.partition(), job.state_code(), job.view.state == JobState::Held)
+    }
+    jobs.sort_by(|a, b| rank(a).cmp(&rank(b)));
     let mut rows = Vec::with_capacity(jobs.len());
     for job in jobs {
         let priority = job::priority(&job.view, priorities.get(job.qos()).copied().unwrap_or(0));
@@ -266,8 +267,9 @@ fn rows(options: &Options, format: &Format<Row>) -> Result<Vec<Row>> {
             let steps = job.steps().into_iter().filter(|step| {
                 step.ended_at.is_none() && words::names_step(&ids, &job, Some(step))
             });
-            let mut steps: Vec<_> =
-                steps.map(|step| Row { job: job.clone(), step: Some(step), priority }).collect();
+            let mut steps: Vec<_> = steps
+                .map(|step| Row { job: job.clone(), step: Some(step.into()), priority })
+                .collect();
             steps.sort_by_key(|row| row.step.as_ref().is_some_and(|step| step.id == "batch"));
             rows.extend(steps);
         } else if options.array {

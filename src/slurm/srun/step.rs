@@ -95,12 +95,10 @@ fn find(client: &mut Client, target: Target) -> Result<Job> {
                     "job {target} is an array; name a task, like {target}_1"
                 )));
             }
-            Ok(job) if job.value.detail.as_ref().is_some_and(|it| !it.cpus.is_empty()) => {
+            Ok(mut job) if job.value.detail.as_ref().is_some_and(|it| !it.cpus.is_empty()) => {
                 // Within a range, the ledger does not know which task runs.
-                return Ok(Job {
-                    view: rota_model::JobView { state: JobState::Running, ..job.value },
-                    now: job.at,
-                });
+                job.value.state = JobState::Running;
+                return Ok(job.into());
             }
             Ok(job) => {
                 return Err(Error::Usage(format!(

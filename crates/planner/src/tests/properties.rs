@@ -144,11 +144,13 @@ fn check_amounts(ledger: &Ledger) -> Result<(), TestCaseError> {
     Ok(())
 }
 
-/// `promises` has each job's, with its newest grant at that time.
+/// Each job's, with its newest grant at that time.
+type Promises = BTreeMap<JobId, (Timestamp, Option<(GrantId, NodeId)>)>;
+
 fn check_promises(
     ledger: &Ledger,
     now: Timestamp,
-    promises: &mut BTreeMap<JobId, (Timestamp, Option<(GrantId, NodeId)>)>,
+    promises: &mut Promises,
 ) -> Result<(), TestCaseError> {
     for (id, (promise, last_grant)) in std::mem::take(promises) {
         prop_assert!(now <= promise, "job {id} is overdue");
