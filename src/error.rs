@@ -6,7 +6,7 @@ use rota_client::ClientError;
 use rota_model::api::Failure;
 use rota_model::{PolicyError, ScriptError};
 use rota_node::NodeError;
-use rota_replay::{ReplayError, SwfError};
+use rota_replay::{SacctError, SwfError};
 
 use crate::script::DirectiveError;
 
@@ -31,8 +31,8 @@ pub enum Error {
     Directive { path: PathBuf, cause: DirectiveError },
     #[error("cannot replay {}: {cause}", path.display())]
     Trace { path: PathBuf, cause: SwfError },
-    #[error(transparent)]
-    Replay(#[from] ReplayError),
+    #[error("cannot replay {}: {cause}", path.display())]
+    Sacct { path: PathBuf, cause: SacctError },
     #[error("cannot find the working directory: {0}; change to one that exists")]
     Workdir(io::Error),
     #[error("the demonstration failed: {0}")]

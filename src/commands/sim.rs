@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
-use rota_model::Policy;
 use rota_model::units::format_duration;
-use rota_replay::{Record, Run, SwfError, Trace, replay};
+use rota_model::{Policy, Timestamp};
+use rota_replay::{Record, Replay, Run, SwfError, Trace};
 
 use super::policy;
 use crate::cli::{Preset, Sim};
@@ -14,10 +14,10 @@ use crate::error::{Error, Result};
 use crate::show::table;
 
 /// A shorter job's slowdown is taken as if it had run this long, as the literature has it.
-const SLOWDOWN_BOUND_SECONDS: u64 = 10;
+const SLOWDOWN_BOUND: Duration = Duration::from_secs(10);
 
 pub fn sim(options: &Sim) -> Result<()> {
-    let policy = match (&options.policy, options.preset) {
+    let mut policy = match (&options.policy, options.preset) {
         (Some(path), _) => policy::read(path)?,
         (None, Preset::Lend) => Policy::try_from(include_str!("../../deploy/lend.toml").to_owned())
             .map_err(|cause| Error::Policy { path: "lend".into(), cause })?,
@@ -25,8 +25,16 @@ pub fn sim(options: &Sim) -> Result<()> {
     };
     let trace = read(&options.trace)
         .map_err(|cause| Error::Trace { path: options.trace.clone(), cause })?;
-    let runs = replay(&trace, policy)?;
+    policy.kill_grace = Duration::ZERO;
+    let runs = Replay::run(&trace, policy).runs;
     let jobs: Vec<_> = trace.jobs.iter().zip(&runs).collect();
+    if let Some((job, run)) = jobs.iter().find(|(_, run)| run.stretches.is_empty()) {
+        let cause = run.refusal.as_ref().map_or("it never starts".into(), ToString::to_string);
+        return Err(Error::Usage(format!(
+            "the policy has no room for job {}: {cause}",
+            job.number
+        )));
+    }
     if let Some(path) = &options.schedule {
         save(path, &jobs).map_err(|cause| Error::Unwritable { path: path.clone(), cause })?;
     }
@@ -43,34 +51,30 @@ fn read(path: &Path) -> Result<Trace, SwfError> {
 
 fn save(path: &Path, jobs: &[(&Record, &Run)]) -> io::Result<()> {
     let mut out = BufWriter::new(File::create(path)?);
+    let seconds = |time: Timestamp| time.0 / 1000;
     writeln!(out, "job,start,end,promised")?;
     for (job, run) in jobs {
-        let promise = run.promise.map(|promise| promise.to_string()).unwrap_or_default();
-        run.stretches
-            .iter()
-            .try_for_each(|it| writeln!(out, "{},{},{},{promise}", job.number, it.start, it.end))?;
+        let promise = run.promise.map(|promise| seconds(promise).to_string()).unwrap_or_default();
+        run.stretches.iter().try_for_each(|it| {
+            writeln!(out, "{},{},{},{promise}", job.number, seconds(it.start), seconds(it.end))
+        })?;
     }
     out.flush()
 }
 
 fn summarize(jobs: &[(&Record, &Run)], skipped: usize) -> io::Result<()> {
-    // Time spent suspended counts too.
-    let waits = || {
-        jobs.iter().map(|(job, run)| {
-            run.stretches.last().map_or(0, |last| last.end - job.submit - job.run_time)
-        })
-    };
+    let waits = || jobs.iter().map(|(job, run)| run.wait(job).unwrap_or_default());
     let slowdowns = jobs.iter().zip(waits()).map(|((job, _), wait)| {
-        ((wait + job.run_time) as f64 / job.run_time.max(SLOWDOWN_BOUND_SECONDS) as f64).max(1.0)
+        (wait + job.run_time).div_duration_f64(job.run_time.max(SLOWDOWN_BOUND)).max(1.0)
     });
     let promised =
         || jobs.iter().filter_map(|(_, run)| Some((run.stretches.first()?.start, run.promise?)));
     let broken = promised().filter(|(start, promise)| start > promise).count();
-    let span = |seconds| format_duration(Duration::from_secs(seconds));
+    let span = |span: Duration| format_duration(Duration::from_secs(span.as_secs()));
     let rows = [
         ("Jobs", format!("{}, and {skipped} skipped", jobs.len())),
-        ("Mean wait", span(waits().sum::<u64>() / jobs.len() as u64)),
-        ("Longest wait", span(waits().max().unwrap_or(0))),
+        ("Mean wait", span(waits().sum::<Duration>().div_f64(jobs.len() as f64))),
+        ("Longest wait", span(waits().max().unwrap_or_default())),
         ("Mean bounded slowdown", format!("{:.1}", slowdowns.sum::<f64>() / jobs.len() as f64)),
         ("Promises", format!("{} made, {broken} broken", promised().count())),
     ];

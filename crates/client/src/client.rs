@@ -1,4 +1,5 @@
 use std::cell::Cell;
+use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,12 +8,12 @@ use std::time::{Duration, SystemTime};
 
 use rota_model::api::{
     Effects, Failure, LogPosition, LogRequest, Outcome, Query, Reading, Reply, Request, Restored,
-    Submission, Verb, Write,
+    Since, Submission, Verb, Write,
 };
 use rota_model::session::Spot;
 use rota_model::{
-    Audience, Changes, Exit, JobId, JobView, Name, Policy, RequestId, Reservation, SeatsView,
-    Service, ShareView, Status, StepNews, StepRecord, Target,
+    Audience, Changes, Exit, JobId, JobView, Name, Policy, Report, RequestId, Reservation,
+    SeatsView, Service, ShareView, Status, StepNews, StepRecord, Target, Timestamp,
 };
 
 use crate::ClientError;
@@ -160,6 +161,35 @@ impl Client {
         }
     }
 
+    pub fn report(&mut self, since: Since, until: Option<Timestamp>) -> Result<Reading<Report>> {
+        match self.ask(&Request::Report { since, until })? {
+            Reply::Report(report) => Ok(report),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    /// Returns only on an error. An empty page begins each spell in which no change is missed.
+    pub fn watch(
+        &mut self,
+        mut on_page: impl FnMut(Reading<Vec<JobView>>) -> io::Result<()>,
+    ) -> Result<Infallible> {
+        self.converse(LONG_PATIENCE, |connection| {
+            connection.send(&Request::Watch);
+            while let Reply::Jobs(page) = next(connection)? {
+                on_page(page).map_err(ClientError::Output)?;
+            }
+            Err(ClientError::Confused.into())
+        })
+    }
+
+    /// The last bytes of one task's output.
+    pub fn log_end(&mut self, target: Target, bytes: u64) -> Result<Vec<u8>> {
+        let (from, mut end) =
+            (LogPosition { file: LogPosition::FROM_END, offset: bytes }, Vec::new());
+        self.copy_log(LogRequest { target, stderr: false, follow: false, from }, &mut end)
+            .map(|()| end)
+    }
+
     pub fn shares(&mut self) -> Result<Reading<Vec<ShareView>>> {
         match self.ask(&Request::Shares)? {
             Reply::Shares(shares) => Ok(shares),
@@ -280,8 +310,11 @@ impl Client {
         follow: bool,
         sink: &mut impl io::Write,
     ) -> Result<()> {
-        let mut request = LogRequest { target, stderr, follow, from: LogPosition::default() };
-        self.converse(if follow { LONG_PATIENCE } else { PATIENCE }, |connection| {
+        self.copy_log(LogRequest { target, stderr, follow, from: LogPosition::default() }, sink)
+    }
+
+    fn copy_log(&mut self, mut request: LogRequest, sink: &mut impl io::Write) -> Result<()> {
+        self.converse(if request.follow { LONG_PATIENCE } else { PATIENCE }, |connection| {
             connection.send(&Request::Logs(request));
             while let Reply::Output(bytes, position) = next(connection)? {
                 sink.write_all(&bytes).and_then(|()| sink.flush()).map_err(ClientError::Output)?;

@@ -43,7 +43,11 @@ fn read(path: &Path, from: LogPosition) -> ReadReply {
         return Err(ReadError::NotAFile);
     }
     let is_same = [0, metadata.ino()].contains(&from.file) && from.offset <= metadata.len();
-    let offset = if is_same { from.offset } else { 0 };
+    let offset = match from.file {
+        LogPosition::FROM_END => metadata.len().saturating_sub(from.offset),
+        _ if is_same => from.offset,
+        _ => 0,
+    };
     let mut bytes = vec![0; PIECE_BYTES.min(metadata.len() - offset) as usize];
     let length = file.read_at(&mut bytes, offset)?;
     bytes.truncate(length);

@@ -1,15 +1,16 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::Verb;
 use rota_model::{
-    Blob, BootId, Cards, Changes, Digest, GrantId, Host, Io, JobId, JobSpec, Life, Name, NodeId,
-    Policy, Progress, Refusal, RequestId, Reservation, Service, StepNews, Target, TaskSet,
+    Blob, BootId, Cards, Changes, Digest, Figures, GrantId, Host, Io, JobId, JobSpec, Life, Name,
+    NodeId, Policy, Progress, Refusal, RequestId, Reservation, Service, StepNews, Target, TaskSet,
     Timestamp, Trust, limits,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Awaited, Census, Charter, Newcomer, Page};
+use crate::{Awaited, Cell, Census, Charter, Newcomer, Page};
 
 /// One entry of the Raft log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +100,8 @@ pub enum Command {
     Lapse(JobId),
     /// What a license's probe has found.
     Counted(Name, Arc<Census>),
+    /// What the leader has found jobs to wait for.
+    Waited(BTreeMap<Cell, Figures>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -51,6 +51,8 @@ pub struct Grant {
     pub lent_for: Duration,
     /// Of its first task, over all attempts.
     pub preemptions: u32,
+    /// How long the tasks of a range have waited. Which of them start is known only later.
+    pub range_wait: Option<Duration>,
     /// The task and the number of its latest step.
     pub last_step: Option<(u32, u32)>,
 }

@@ -45,6 +45,9 @@ pub struct Job {
     pub grants: Vec<GrantId>,
     /// Tasks that ended alike share an entry.
     pub endings: BTreeMap<Ending, TaskSet>,
+    /// The endings that the statistics do not have yet. Empty between commands.
+    #[serde(skip)]
+    pub(crate) untold: Vec<(Ending, u32)>,
     /// By first task. A job that is no array has one only if it ran more than once.
     pub(crate) laps: OrdMap<u32, Lap>,
     /// By task and number.
@@ -128,6 +131,7 @@ impl Job {
             queued: tasks,
             grants: Vec::new(),
             endings: BTreeMap::new(),
+            untold: Vec::new(),
             laps: OrdMap::new(),
             steps: OrdMap::new(),
             reruns: BTreeMap::new(),
@@ -313,6 +317,7 @@ impl Job {
     pub(crate) fn end(&mut self, tasks: &TaskSet, ending: Ending) {
         if !tasks.is_empty() {
             self.endings.entry(ending).or_default().add(tasks);
+            self.untold.push((ending, tasks.len()));
             self.reruns.retain(|task, _| !tasks.contains(*task));
         }
     }

@@ -1,14 +1,16 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use rota_model::{
     Blob, Contact, Digest, GrantId, JobId, JobState, Name, NodeId, Notice, Policy, Progress,
     Release, Reservation, Roster, Service, Tally, Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::annals::Annals;
 use crate::apply::News;
 use crate::index::Index;
 use crate::replies::Replies;
@@ -27,6 +29,7 @@ pub struct Ledger {
     pub(crate) retired: Vec<Finished>,
     /// Empty between commands.
     pub(crate) news: VecDeque<News>,
+    pub(crate) skips_annals: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +56,7 @@ pub(crate) struct State {
     pub notices: OrdMap<u64, Notice>,
     pub usage: Usage,
     pub replies: Replies,
+    pub annals: Annals,
 }
 
 /// How many of each there have been.
@@ -69,7 +73,7 @@ pub(crate) struct Counters {
 
 impl From<State> for Ledger {
     fn from(state: State) -> Self {
-        Self { index: Index::of(&state), state, retired: Vec::new(), news: VecDeque::new() }
+        Self { index: Index::of(&state), state, ..Self::default() }
     }
 }
 
@@ -156,6 +160,28 @@ impl Ledger {
     /// The unfinished job that has this id, or reserved it for a task.
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
         self.state.jobs.get_prev(&id).map(|(_, job)| job).filter(|job| job.covers(id))
+    }
+
+    /// The unfinished jobs that are new or have changed, or whose grants have.
+    pub fn jobs_changed_since(&self, earlier: &Self) -> Vec<Arc<Job>> {
+        fn newer<'a, K, V>(item: DiffItem<'_, 'a, K, V>) -> Option<&'a V> {
+            match item {
+                DiffItem::Add(_, new) | DiffItem::Update { new: (_, new), .. } => Some(new),
+                DiffItem::Remove(..) => None,
+            }
+        }
+        let jobs = earlier.state.jobs.diff(&self.state.jobs).filter_map(newer).map(|job| job.id);
+        let ids: BTreeSet<_> = jobs
+            .chain(
+                earlier
+                    .state
+                    .grants
+                    .diff(&self.state.grants)
+                    .filter_map(newer)
+                    .map(|grant| grant.job),
+            )
+            .collect();
+        ids.into_iter().filter_map(|id| self.job(id).cloned()).collect()
     }
 
     pub fn last_job_id(&self) -> JobId {

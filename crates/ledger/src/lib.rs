@@ -7,6 +7,7 @@
 pub mod testing;
 
 mod account;
+mod annals;
 mod apply;
 mod backup;
 mod command;
@@ -30,6 +31,7 @@ mod timeline;
 mod usage;
 
 pub use account::{Account, Portion, Run, Width};
+pub use annals::Cell;
 pub use apply::{Applied, Verdict};
 pub use backup::Page;
 pub use command::{Action, Batch, Caller, Command, Content, NewJob, Placement, Taker, Victim};

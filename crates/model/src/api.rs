@@ -11,7 +11,8 @@ use crate::attach::Packet;
 use crate::session::{Knock, Spot};
 use crate::{
     Audience, Blob, Changes, Environment, GrantId, JobId, JobSpec, JobView, Name, Policy, Refusal,
-    RequestId, Reservation, SeatsView, Service, ShareView, Status, StepNews, Target, Timestamp,
+    Report, RequestId, Reservation, SeatsView, Service, ShareView, Status, StepNews, Target,
+    Timestamp,
 };
 
 pub const VERSION: u32 = 1;
@@ -63,6 +64,30 @@ pub enum Request {
     /// Answered by `End`.
     Signal(Target, u8, Audience),
     Licenses,
+    Report {
+        since: Since,
+        until: Option<Timestamp>,
+    },
+    /// Answered by `Jobs` whenever some change, without end.
+    Watch,
+}
+
+/// The start of a period. A span counts on the cluster's clock.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Since {
+    At(Timestamp),
+    Ago(Duration),
+}
+
+impl Since {
+    pub fn seen_from(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::At(time) => time,
+            Self::Ago(span) => {
+                Timestamp(now.0.saturating_sub(span.as_millis().try_into().unwrap_or(u64::MAX)))
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +119,8 @@ pub struct Query {
     /// An array then has a row for each task that has started, and one for those that wait.
     pub by_task: bool,
     pub with_detail: bool,
+    /// Of the jobs that neither run nor are booked: the last that have ended, and the first that wait.
+    pub most: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,6 +156,11 @@ pub struct LogPosition {
     /// Each box may have a file of its own under the same path. Zero is whichever.
     pub file: u64,
     pub offset: u64,
+}
+
+impl LogPosition {
+    /// As `file`, it means that the offset counts back from the end.
+    pub const FROM_END: u64 = u64::MAX;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -207,6 +239,7 @@ pub enum Reply {
     /// Where a job's processes take TCP connections.
     Listeners(Vec<SocketAddr>),
     Licenses(Reading<Vec<SeatsView>>),
+    Report(Reading<Report>),
 }
 
 /// What a restore found in a backup, in numbers of jobs.

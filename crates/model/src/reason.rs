@@ -117,6 +117,26 @@ pub enum Cause {
 }
 
 impl Reason {
+    /// What statistics put a wait down to.
+    pub fn topic(&self) -> String {
+        match self {
+            Self::Seats { name, .. } | Self::NoSeats(name, _) => format!("{name} seats"),
+            Self::Short { measure: Measure::Cpus, .. } => "CPUs".into(),
+            Self::Short { measure: Measure::Gpus, .. } | Self::CardsTaken | Self::CardsWithheld => {
+                "GPUs".into()
+            }
+            Self::Short { measure, .. } => measure.key().to_string(),
+            Self::Limit(limit) => format!("the limit {}", limit.key()),
+            Self::Load { name, .. } => format!("less load on {name}"),
+            Self::Reserved(_) => "a reservation to end".into(),
+            Self::Room(_) | Self::BesideCards => "room that was kept for others".into(),
+            Self::NoBoxUp | Self::Shunned | Self::Impossible(_) => {
+                "a box that could run them".into()
+            }
+            _ => "jobs that were ahead".into(),
+        }
+    }
+
     /// A few words, for a table.
     pub fn brief(&self) -> String {
         match self {

@@ -65,6 +65,10 @@ pub struct JobDetail {
     pub steps: Vec<(u32, StepRecord)>,
     /// On each of its boxes, while it runs.
     pub cpus: Vec<u32>,
+    /// Those that its promise is on.
+    pub booked_nodes: Vec<String>,
+    /// Since when neither a hold, nor another job, nor its start time has kept it back.
+    pub eligible_at: Timestamp,
     pub after: Dependencies,
     pub begin: Option<Timestamp>,
     pub voided: Option<Voided>,

@@ -137,13 +137,16 @@ impl Node {
     /// many no peer could give.
     pub async fn complete_history(&self, through: u64) -> Result<u64, HistoryError> {
         let _one_at_a_time = self.archive.fetching.lock().await;
-        let (mut after, mut missing) = (0, 0);
+        let (forgotten, mut missing) = (self.ledger().forgotten_jobs(), 0);
+        let mut after = forgotten;
         loop {
-            let gap =
-                match self.archive.with(move |history| history.first_gap(after, through)).await {
-                    Err(error) if error.is_repaired() => continue,
-                    gap => gap?,
-                };
+            let first_gap = move |history: &History| {
+                history.forget_through(forgotten).and_then(|()| history.first_gap(after, through))
+            };
+            let gap = match self.archive.with(first_gap).await {
+                Err(error) if error.is_repaired() => continue,
+                gap => gap?,
+            };
             let Some(gap) = gap else { return Ok(missing) };
             match self.fetch(&gap).await {
                 Some(page) => self.archive.history.add(page),

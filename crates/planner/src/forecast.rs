@@ -17,11 +17,12 @@ const LEAST_EFFORT: usize = 20;
 
 /// None if the task, or the job's next, would never start unless somebody acts.
 pub(crate) fn forecast(
-    mut ledger: Ledger,
+    ledger: Ledger,
     cluster: &Cluster,
     id: JobId,
     task: Option<u32>,
 ) -> Option<Estimate> {
+    let mut ledger = ledger.without_annals();
     let queued = ledger.job(id)?.queued.clone();
     let (mut ends, mut known, mut effort) =
         (BTreeSet::<(Timestamp, GrantId)>::new(), GrantId(0), 0);

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_ledger::{Claim, Command, Grant, HORIZON, Job, Keep, Ledger, Meter, Part, Shape, Taker};
-use rota_model::{JobId, Measure, Order, Outlook, Reason, TaskSet, Timestamp};
+use rota_ledger::{
+    Cell, Claim, Command, Grant, HORIZON, Job, Keep, Ledger, Meter, Part, Shape, Taker,
+};
+use rota_model::{Figure, JobId, Measure, Order, Outlook, Reason, TaskSet, Timestamp};
 
 use crate::candidate::Candidate;
 use crate::forecast::forecast;
@@ -32,7 +34,7 @@ type Obstacle = (Reason, Vec<Meter>);
 
 impl Reasons {
     pub fn new(ledger: &Ledger, cluster: &Cluster, now: Timestamp) -> Self {
-        let mut ledger = ledger.at(now);
+        let mut ledger = ledger.clone().without_annals().at(now);
         let mut pass = Pass::new(&mut ledger, cluster);
         pass.run();
         let (mut by_shape, mut booked) = (BTreeMap::new(), BTreeMap::new());
@@ -83,6 +85,31 @@ impl Reasons {
             }
         };
         (reason, Vec::new())
+    }
+
+    /// What each kind of job that could start is waiting for, and how many tasks it has.
+    pub fn lacks(&self) -> Vec<(Cell, Figure, u64)> {
+        let (ledger, boxes) = (&self.ledger, Boxes::new(&self.ledger, &self.cluster));
+        let most_idle = boxes.free(ledger).map(|free| free.cpus).max().unwrap_or(0);
+        let lack = |job: &Job, tasks: u64| {
+            let known = self.booked.get(&job.id).or_else(|| self.by_shape.get(&job.shape));
+            let topic = known.map_or_else(
+                || self.obstacle_out_of_view(job).0.topic(),
+                |(reason, _)| reason.topic(),
+            );
+            (
+                Cell::of(&job.shape, None),
+                Figure::Lacked(topic.into(), most_idle >= job.shape.demand.cpus.unwrap_or(1)),
+                tasks,
+            )
+        };
+        let queues = ledger.queues().filter_map(|(_, queue)| {
+            let jobs = || queue.iter().filter_map(|(_, id)| ledger.job(*id));
+            Some(lack(jobs().next()?, jobs().map(|job| u64::from(job.ready().len())).sum()))
+        });
+        queues
+            .chain(ledger.bookings().map(|(job, _)| lack(job, job.ready().len().into())))
+            .collect()
     }
 
     fn obstacle_out_of_view(&self, job: &Job) -> Obstacle {

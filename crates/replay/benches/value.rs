@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
-use rota_model::{Credits, Timestamp, Worth};
-use rota_replay::{Record, Trace, replay};
+use rota_model::{Credits, Demand, Host, Policy, Resources, Timestamp, Worth};
+use rota_replay::{Record, Replay, Trace};
 
 const ORDERS: [&str; 3] = ["value", "arrival", "fair"];
 const PRICE_PER_CPU_HOUR: f64 = 1.0;
@@ -18,7 +18,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// Jobs arrive so fast that they need `load` times the machine. Planners know only their limits.
 fn workload(seed: u64, cpus: u32, jobs: i64, load: f64) -> Result<Trace> {
     let (mut rng, mut now, mut trace) =
-        (Rng::with_seed(seed), 0.0, Trace { cpus, ..Trace::default() });
+        (Rng::with_seed(seed), 0.0, Trace { is_in_seconds: true, ..Trace::default() });
+    trace.boxes.push(Host::imagined("box", Resources { cpus, ..Resources::default() }));
     for number in 0..jobs {
         let mut between = |low: f64, high: f64| low * (high / low).powf(rng.f64());
         let (time, width) =
@@ -34,16 +35,17 @@ fn workload(seed: u64, cpus: u32, jobs: i64, load: f64) -> Result<Trace> {
             wait_cost: Credits::new(if costs { wait_cost } else { 0.0 })?,
             deadline: is_due.then_some(Timestamp(deadline as u64 * 1000)),
         };
-        let (submit, run_time, limit, user) =
-            (now as u64, time as u64, limit as u64, rng.i64(..).rem_euclid(8));
+        let [submit, run_time, limit] =
+            [now, time, limit].map(|seconds| Duration::from_secs(seconds as u64));
         trace.jobs.push(Record {
             number,
-            submit,
+            user: rng.i64(..).rem_euclid(8).to_string().into(),
+            submit: Timestamp(0) + submit,
             run_time,
-            limit,
-            cpus: width as u32,
-            user,
+            limit: Some(limit),
+            demand: Demand { cpus: Some(width as u32), ..Demand::default() },
             worth: Some(worth),
+            ..Record::default()
         });
         now += rng.f64() * 2.0 * width * time / f64::from(cpus) / load;
     }
@@ -51,32 +53,30 @@ fn workload(seed: u64, cpus: u32, jobs: i64, load: f64) -> Result<Trace> {
 }
 
 /// None if the job has expired by then.
-fn earnings(job: &Record, start: u64) -> Option<f64> {
+fn earnings(job: &Record, start: Timestamp) -> Option<f64> {
     let worth = job.worth?;
-    let expiry = worth.expiry(Timestamp(job.submit * 1000), Some(Duration::from_secs(job.limit)));
-    let price = PRICE_PER_CPU_HOUR * f64::from(job.cpus) * job.run_time as f64 / 3600.0;
-    expiry
-        .is_none_or(|expiry| start * 1000 <= expiry.0)
-        .then(|| worth.after(Duration::from_secs(start - job.submit)) - price)
+    let price =
+        PRICE_PER_CPU_HOUR * f64::from(job.demand.least_cpus()) * job.run_time.as_secs_f64()
+            / 3600.0;
+    worth
+        .expiry(job.submit, job.limit)
+        .is_none_or(|expiry| start <= expiry)
+        .then(|| worth.after(start.since(job.submit)) - price)
 }
 
 fn net_value(trace: &Trace, order: &str) -> Result<f64> {
-    let policy =
-        format!("order = '{order}'\nvalue.prices.cpus = {PRICE_PER_CPU_HOUR}").try_into()?;
-    let runs = replay(trace, policy)?;
-    Ok(trace
-        .jobs
-        .iter()
-        .zip(&runs)
-        .filter_map(|(job, run)| earnings(job, run.stretches.first()?.start))
-        .sum())
+    let policy = Policy::try_from(format!(
+        "kill_grace = '0s'\norder = '{order}'\nvalue.prices.cpus = {PRICE_PER_CPU_HOUR}"
+    ))?;
+    let runs = trace.jobs.iter().zip(Replay::run(trace, policy).runs);
+    Ok(runs.filter_map(|(job, run)| earnings(job, run.stretches.first()?.start)).sum())
 }
 
 /// Tries each order of each subset, every job as early as it fits. It knows all arrivals and run times.
-fn optimum(trace: &Trace, placed: &mut Vec<(i64, Range<u64>, u32)>) -> f64 {
+fn optimum(trace: &Trace, placed: &mut Vec<(i64, Range<Timestamp>, u32)>) -> f64 {
     let mut best = 0.0f64;
     for job in &trace.jobs {
-        let used = |at: u64| {
+        let used = |at: Timestamp| {
             placed
                 .iter()
                 .filter(|(_, span, _)| span.contains(&at))
@@ -84,15 +84,17 @@ fn optimum(trace: &Trace, placed: &mut Vec<(i64, Range<u64>, u32)>) -> f64 {
                 .sum::<u32>()
         };
         // Some best schedule is found by placing its jobs in the order of their starts.
-        let from = placed.last().map_or(0, |(_, span, _)| span.start).max(job.submit);
+        let from = placed.last().map_or(job.submit, |(_, span, _)| span.start).max(job.submit);
         let chances =
             placed.iter().map(|(_, span, _)| span.end).filter(|end| *end > from).chain([from]);
-        let start = chances.filter(|at| used(*at) + job.cpus <= trace.cpus).min();
+        let start = chances
+            .filter(|at| used(*at) + job.demand.least_cpus() <= trace.boxes[0].capacity.cpus)
+            .min();
         let is_new = placed.iter().all(|(number, ..)| *number != job.number);
         if let Some((start, earned)) =
             start.filter(|_| is_new).and_then(|start| Some((start, earnings(job, start)?)))
         {
-            placed.push((job.number, start..start + job.run_time, job.cpus));
+            placed.push((job.number, start..start + job.run_time, job.demand.least_cpus()));
             best = best.max(earned + optimum(trace, placed));
             placed.pop();
         }

@@ -3,7 +3,13 @@
 //! A job's run time stays here until the job has ended: the planner sees only the ledger.
 
 mod replay;
+mod sacct;
 mod swf;
+#[cfg(test)]
+mod tests;
+mod trace;
 
-pub use replay::{ReplayError, Run, replay};
-pub use swf::{Record, SwfError, Trace};
+pub use replay::{Replay, Run};
+pub use sacct::{SACCT_COMMAND, SacctError};
+pub use swf::SwfError;
+pub use trace::{Record, Trace};

@@ -1,35 +1,15 @@
 //! The Standard Workload Format of the Parallel Workloads Archive.
 
-use std::collections::BTreeSet;
-use std::io::{self, BufRead, Read};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufRead, Read, Write};
+use std::time::Duration;
 
-use rota_model::{Worth, limits};
+use rota_model::{Demand, Host, Memory, Resources, Timestamp, limits};
+
+use crate::{Record, Trace};
 
 const FIELDS: usize = 18;
 const LINE_BYTES: u64 = 64 << 10;
-
-#[derive(Debug, Default)]
-pub struct Trace {
-    pub cpus: u32,
-    /// In order of arrival.
-    pub jobs: Vec<Record>,
-    /// The records without a submit time, a run time or a limit, and those too wide for the machine.
-    pub skipped: usize,
-}
-
-/// Times are in seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
-    pub number: i64,
-    pub submit: u64,
-    /// No more than the limit.
-    pub run_time: u64,
-    pub limit: u64,
-    pub cpus: u32,
-    pub user: i64,
-    /// A log has none.
-    pub worth: Option<Worth>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum SwfError {
@@ -46,8 +26,10 @@ pub enum SwfError {
 }
 
 impl Trace {
+    /// Its machine is one box, whose memory is not counted.
     pub fn read(mut source: impl BufRead) -> Result<Self, SwfError> {
-        let (mut trace, mut bytes, mut records) = (Self::default(), Vec::new(), 0);
+        let (mut trace, mut bytes, mut records, mut cpus) =
+            (Self { is_in_seconds: true, ..Self::default() }, Vec::new(), 0, 0);
         for number in 1.. {
             bytes.clear();
             if source.by_ref().take(LINE_BYTES).read_until(b'\n', &mut bytes)? == 0 {
@@ -56,16 +38,17 @@ impl Trace {
             let line = String::from_utf8_lossy(&bytes);
             let line = line.trim_start_matches('\u{feff}').trim();
             if let Some(header) = line.strip_prefix(';') {
-                trace.cpus = machine_size(header).unwrap_or(trace.cpus);
+                cpus = machine_size(header).unwrap_or(cpus);
             } else if !line.is_empty() || bytes.len() as u64 == LINE_BYTES {
                 trace.jobs.extend(Record::new(fields(line).ok_or(SwfError::Malformed(number))?));
                 records += 1;
             }
         }
-        if trace.cpus == 0 {
+        if cpus == 0 {
             return Err(SwfError::NoSize);
         }
-        trace.jobs.retain(|job| job.cpus <= trace.cpus);
+        trace.boxes = vec![Host::imagined("box", Resources { cpus, ..Resources::default() })];
+        trace.jobs.retain(|job| job.demand.least_cpus() <= cpus);
         trace.jobs.sort_unstable_by_key(|job| (job.submit, job.number));
         trace.skipped = records - trace.jobs.len();
         let mut numbers = BTreeSet::new();
@@ -74,6 +57,44 @@ impl Trace {
             None if trace.jobs.is_empty() => Err(SwfError::NoJobs),
             None => Ok(trace),
         }
+    }
+
+    /// Users get numbers, in the order of their first jobs.
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let (start, mut users) =
+            (self.jobs.first().map_or(Timestamp(0), |job| job.submit), BTreeMap::new());
+        let cpus: u32 = self.boxes.iter().map(|host| host.capacity.cpus).sum();
+        writeln!(
+            out,
+            "; Version: 2.2\n; UnixStartTime: {}\n; MaxJobs: {}",
+            start.0 / 1000,
+            self.jobs.len()
+        )?;
+        writeln!(out, "; MaxNodes: {}\n; MaxProcs: {cpus}", self.boxes.len())?;
+        for (number, job) in (1..).zip(&self.jobs) {
+            let (next, cpus) = (users.len() + 1, job.demand.least_cpus());
+            let (user, submit, wait) = (
+                *users.entry(&job.user).or_insert(next),
+                job.submit.since(start).as_secs(),
+                job.waited.as_secs(),
+            );
+            let (time, limit) = (
+                job.run_time.as_millis().div_ceil(1000),
+                job.limit.map_or(-1, |limit| limit.as_secs().cast_signed()),
+            );
+            let per_cpu = |bytes: u64| {
+                (bytes >> 10).cast_signed() / i64::from(job.demand.cpus.unwrap_or(1).max(1))
+            };
+            let (used, asked) = (
+                per_cpu(job.peak_bytes),
+                if let Memory::Bytes(bytes) = job.demand.memory { per_cpu(bytes) } else { -1 },
+            );
+            writeln!(
+                out,
+                "{number} {submit} {wait} {time} {cpus} -1 {used} {cpus} {limit} {asked} -1 {user} -1 -1 -1 -1 -1 -1"
+            )?;
+        }
+        out.flush()
     }
 }
 
@@ -92,19 +113,27 @@ fn fields(line: &str) -> Option<[i64; FIELDS]> {
 
 impl Record {
     fn new(fields: [i64; FIELDS]) -> Option<Self> {
-        let [number, submit, _, ran, allocated, _, _, requested, limit, _, _, user, ..] = fields;
-        let seconds =
-            |value: i64| u64::try_from(value).ok().map(|value| value.min(limits::DURATION_SECONDS));
-        let record = Self {
-            number,
-            submit: seconds(submit)?,
-            run_time: seconds(ran.min(limit))?,
-            limit: seconds(limit)?,
-            cpus: (if requested > 0 { requested } else { allocated }).try_into().ok()?,
-            user,
-            worth: None,
+        let [number, submit, waited, ran, allocated, _, _, requested, limit, _, _, user, ..] =
+            fields;
+        let span = |seconds: i64| {
+            u64::try_from(seconds)
+                .ok()
+                .map(|it| Duration::from_secs(it.min(limits::DURATION_SECONDS)))
         };
-        (record.run_time > 0 && record.cpus > 0).then_some(record)
+        let cpus = (if requested > 0 { requested } else { allocated })
+            .try_into()
+            .ok()
+            .filter(|cpus| *cpus > 0)?;
+        Some(Self {
+            number,
+            user: user.to_string().into(),
+            submit: Timestamp(0) + span(submit)?,
+            run_time: span(ran.min(limit)).filter(|time| !time.is_zero())?,
+            limit: span(limit),
+            demand: Demand { cpus: Some(cpus), ..Demand::default() },
+            waited: span(waited).unwrap_or_default(),
+            ..Self::default()
+        })
     }
 }
 
@@ -125,9 +154,15 @@ mod tests {
              5 8 0 0 1 -1 -1 1 60 -1 5 7 {REST}"
         );
         let trace = Trace::read(text.as_bytes()).unwrap();
-        let jobs: Vec<_> =
-            trace.jobs.iter().map(|job| (job.number, job.cpus, job.run_time)).collect();
-        assert_eq!((trace.cpus, trace.skipped, jobs), (4, 3, vec![(1, 2, 10), (2, 3, 60)]));
+        let jobs: Vec<_> = trace
+            .jobs
+            .iter()
+            .map(|job| (job.number, job.demand.least_cpus(), job.run_time.as_secs()))
+            .collect();
+        assert_eq!(
+            (trace.boxes[0].capacity.cpus, trace.skipped, jobs),
+            (4, 3, vec![(1, 2, 10), (2, 3, 60)])
+        );
     }
 
     #[test]

@@ -94,6 +94,7 @@ struct Database {
     connection: Connection,
     /// Every serial up to this one is known to be there.
     whole_through: u64,
+    forgotten: u64,
 }
 
 /// SQLite's integers are signed.
@@ -109,7 +110,7 @@ impl History {
         });
         let connection =
             connection.map_err(|cause| HistoryError { path: dir.join(HISTORY[0]), cause })?;
-        let database = Mutex::new(Database { connection, whole_through: 0 });
+        let database = Mutex::new(Database { connection, whole_through: 0, forgotten: 0 });
         Ok(Self { dir: dir.into(), unwritten: Mutex::default(), news: Notify::new(), database })
     }
 
@@ -179,6 +180,20 @@ impl History {
         self.select("serial BETWEEN ? AND ? ORDER BY serial", bounds)
     }
 
+    /// Deletes the jobs that had finished by this serial.
+    pub fn forget_through(&self, serial: u64) -> Result<(), HistoryError> {
+        self.with_database(|database| {
+            if database.forgotten < serial {
+                database
+                    .connection
+                    .execute("DELETE FROM jobs WHERE serial <= ?", [integer(serial)])?;
+            }
+            database.forgotten = database.forgotten.max(serial);
+            database.whole_through = database.whole_through.max(serial);
+            Ok(())
+        })
+    }
+
     /// The first run of missing serials above `after`, up to `through`.
     pub fn first_gap(
         &self,
@@ -186,7 +201,7 @@ impl History {
         through: u64,
     ) -> Result<Option<RangeInclusive<u64>>, HistoryError> {
         self.flush()?;
-        self.with_database(|Database { connection, whole_through }| {
+        self.with_database(|Database { connection, whole_through, .. }| {
             let sql = "SELECT serial FROM jobs WHERE serial > ? ORDER BY serial";
             let mut statement = connection.prepare_cached(sql)?;
             let (mut present, mut last_missing) = (after.max(*whole_through), through);
@@ -245,8 +260,11 @@ impl History {
             Err(cause) if cause.is_damage() => {
                 // The old connection must go first, or it would delete the new one's files.
                 database.connection = Connection::open_in_memory()?;
-                *database =
-                    Database { connection: start_over(&self.dir, &cause)?, whole_through: 0 };
+                *database = Database {
+                    connection: start_over(&self.dir, &cause)?,
+                    whole_through: 0,
+                    forgotten: 0,
+                };
                 Err(Cause::Dropped)
             }
             done => done,

@@ -80,7 +80,7 @@ impl Ledger {
     /// A loop and not a recursion, since one failure may end a chain of any length.
     pub(super) fn spread_news(&mut self) {
         while let Some(news) = self.news.pop_front() {
-            self.audience(&news).into_iter().for_each(|(watch, id)| self.tell(id, watch, &news));
+            self.audience(&news).into_iter().for_each(|(watch, id)| self.inform(id, watch, &news));
         }
     }
 
@@ -104,7 +104,7 @@ impl Ledger {
             .collect()
     }
 
-    fn tell(&mut self, id: JobId, watch: Watch, news: &News) {
+    fn inform(&mut self, id: JobId, watch: Watch, news: &News) {
         let key = (news.job.id, watch);
         let Some(job) = self.state.jobs.get(&id) else { return };
         let Some(mut awaited) = job.gate.as_ref().and_then(|gate| gate.open.get(&key)).cloned()

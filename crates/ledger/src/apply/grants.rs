@@ -45,7 +45,9 @@ impl Ledger {
             Some((*node, Outpost { boot: self.member(*node)?.host.boot, is_ready: false }))
         });
         let crew = Crew { outposts: outposts.collect(), ..Crew::default() };
+        let (wait, is_first_time) = (now.since(job.waiting_since), job.past_attempts(first).0 == 0);
         let grant = Grant {
+            range_wait: (tasks.len() > 1).then_some(wait),
             crew: (!others.is_empty()).then(|| crew.into()),
             is_delivering: false,
             is_spent: false,
@@ -81,6 +83,9 @@ impl Ledger {
         account.take(grant.width, now, half_life);
         if !is_attached {
             account.streaks.start(node, now);
+        }
+        if is_first_time && tasks.len() == 1 {
+            self.tell_starts(&grant, wait, 1);
         }
         self.state.grants.insert(id, Arc::new(grant));
 
@@ -122,6 +127,7 @@ impl Ledger {
         let (now, half_life) = (self.now(), self.policy().half_life);
         if !grant.is_spent && grant.suspension.is_none() {
             self.account_mut(&grant.shape.user).vacate(grant.width, now, half_life);
+            self.tell_use(grant, now);
         }
     }
 
@@ -169,14 +175,19 @@ impl Ledger {
     /// `progress` speaks for the whole grant. If it has a refusal, that is `node`'s.
     fn conclude(&mut self, id: GrantId, mut grant: Grant, progress: &Progress, node: NodeId) {
         let is_attached = self.job(grant.job).is_some_and(|job| job.spec.io == Io::Attached);
-        let now = self.now();
+        let (now, before) = (self.now(), grant.tasks.clone());
         self.change_job(grant.job, |job| {
             settle(job, &mut grant, progress, now);
             if progress.ended {
                 job.grants.retain(|other| *other != id);
             }
         });
+        if let Some(wait) = grant.range_wait {
+            let settled = if progress.ended { before } else { before.without(&grant.tasks) };
+            self.tell_starts(&grant, wait, settled.and(&progress.started).len());
+        }
         if progress.ended {
+            self.tell_fit(&grant, progress);
             self.release(id);
             if progress.was_denied {
                 self.pause_seats(&grant);

@@ -2,6 +2,7 @@
 
 mod dependencies;
 mod edits;
+mod figures;
 mod grants;
 mod members;
 mod notices;
@@ -45,6 +46,7 @@ impl Ledger {
         self.retired.clear();
         self.state.age = self.state.age.max(age);
         self.state.replies.forget_old(self.state.age);
+        self.turn_pages(time);
         self.state.now = time;
         while let Some(&(at, id)) = self.index.alarms.get_min()
             && at <= time
@@ -84,6 +86,14 @@ impl Ledger {
             Command::Evict { victims, job, start, sites } => {
                 self.evict(victims, (*job, *start, sites))?
             }
+            Command::Waited(waits) => {
+                waits.iter().for_each(|(cell, it)| {
+                    self.tell(
+                        cell.clone(),
+                        it.iter().map(|(figure, amount)| (figure.clone(), amount)),
+                    )
+                });
+            }
             Command::Lapse(job) => self.lapse(*job)?,
             Command::Counted(license, census) => {
                 ensure_current(
@@ -109,10 +119,10 @@ impl Ledger {
         self.state.usage.add(&job, supply);
         let policy = &self.state.policy;
         self.index.refile(job.id, &Filing::default(), &Filing::of(&job, policy), policy);
-        let (id, is_finished) = (job.id, job.is_finished());
+        let (id, is_finished, has_endings) = (job.id, job.is_finished(), !job.untold.is_empty());
         self.state.accounts.entry(job.shape.user.clone()).or_default();
         self.state.jobs.insert(id, Arc::new(job));
-        if is_finished {
+        if is_finished || has_endings {
             self.change_job(id, |_| {});
         }
     }
@@ -137,7 +147,8 @@ impl Ledger {
                 job.void(&booking, Cause::Withdrawn);
             }
         }
-        let is_finished = job.is_finished();
+        let (is_finished, untold) = (job.is_finished(), std::mem::take(&mut job.untold));
+        let untold: Vec<_> = untold.into_iter().map(|it| (job.shape.clone(), it)).collect();
         let after = if is_finished { Filing::default() } else { Filing::of(job, policy) };
         self.index.refile(id, &before, &after, policy);
         if is_finished {
@@ -150,6 +161,9 @@ impl Ledger {
         let job = (is_news || is_watched).then(|| shared.clone());
         self.news.extend(watched.zip(job.clone()).map(|(before, job)| News::between(&before, job)));
         job.iter().filter(|_| is_news).for_each(|job| self.announce_job(job));
+        untold
+            .into_iter()
+            .for_each(|(shape, (ending, tasks))| self.tell_ending(&shape, ending, tasks.into()));
         if is_finished {
             self.state.counters.finished_jobs += 1;
             let serial = self.state.counters.finished_jobs;

@@ -5,13 +5,14 @@
 
 use rota_model::api::Verb;
 use rota_model::{
-    Cards, Cause, Eviction, GrantId, JobId, Measure, Memory, NodeId, Refusal, Target, Timestamp,
+    Cards, Cause, Eviction, Figure, GrantId, JobId, Measure, Memory, NodeId, Refusal, Target,
+    Timestamp,
 };
 
 use super::ensure_current;
 use crate::{
-    Caller, Dismissal, ENDLESS, Grant, HORIZON, Keep, LEEWAY, Ledger, Meter, Suspension, Taker,
-    Timeline, Victim, Yield,
+    Caller, Cell, Dismissal, ENDLESS, Grant, HORIZON, Keep, LEEWAY, Ledger, Meter, Suspension,
+    Taker, Timeline, Victim, Yield,
 };
 
 impl Ledger {
@@ -64,7 +65,7 @@ impl Ledger {
             Some(old) => Suspension { due: None, cause, ..*old },
             None => {
                 self.stop_charging(&grant);
-                grant.preemptions += u32::from(matches!(cause, Yield::To(_)));
+                self.count_preemption(&mut grant, matches!(cause, Yield::To(_)));
                 let held_bytes = victim.held_bytes.clone();
                 Suspension {
                     since: now,
@@ -78,6 +79,14 @@ impl Ledger {
         grant.until = grant.end_if_resumed(&suspension, now);
         grant.suspension = Some(suspension.into());
         self.revise(victim.grant, grant);
+    }
+
+    fn count_preemption(&mut self, grant: &mut Grant, is_for_a_job: bool) {
+        grant.preemptions += u32::from(is_for_a_job);
+        self.tell(
+            Cell::of(&grant.shape, Some(grant.node)),
+            [(Figure::Preemptions, is_for_a_job.into())],
+        );
     }
 
     /// At the earliest time from which it can run to its end. None if that end breaks a promise.
@@ -202,7 +211,7 @@ impl Ledger {
         let Some(mut grant) = self.grant(id).cloned() else { return };
         grant.until = grant.until.min(self.now() + dismissal.eviction.grace + LEEWAY * 2);
         grant.suspension.iter_mut().for_each(|suspension| suspension.due = None);
-        grant.preemptions += u32::from(dismissal.to.is_some());
+        self.count_preemption(&mut grant, dismissal.to.is_some());
         (grant.evicted, grant.dismissal) = (true, Some(dismissal));
         self.revise(id, grant);
     }

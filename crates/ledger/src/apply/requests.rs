@@ -2,10 +2,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::{Outcome, Verb};
-use rota_model::{Digest, JobId, Refusal, RequestId, Target, TaskSet, Trust};
+use rota_model::{Digest, Figure, JobId, Refusal, RequestId, Target, TaskSet, Trust};
 
 use super::ensure_current;
-use crate::{Action, Caller, Job, Ledger, NewJob, Shape, Verdict};
+use crate::{Action, Caller, Cell, Job, Ledger, NewJob, Shape, Verdict};
 
 impl Ledger {
     pub(super) fn request(&mut self, id: RequestId, caller: &Caller, action: &Action) -> Verdict {
@@ -82,6 +82,7 @@ impl Ledger {
             self.check_worth(&job)?;
             self.settle_stake(&job);
         }
+        self.tell(Cell::of(&job.shape, None), [(Figure::Submitted, new.spec.task_count().into())]);
         self.state.counters.job_ids += u64::from(new.spec.task_count());
         if self.account(&caller.user).is_none_or(|account| account.groups != job.shape.groups) {
             self.account_mut(&job.shape.user).groups = job.shape.groups.clone();

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use rota_model::{Credits, JobId, JobSpec, JobState, Jump, Refusal};
+use rota_model::{Credits, Figure, JobId, JobSpec, JobState, Jump, Refusal};
 
 use super::ensure_current;
-use crate::{Caller, Job, Ledger};
+use crate::{Caller, Cell, Job, Ledger};
 
 impl Ledger {
     /// What is left of it. None if the user has none, and may say what they like.
@@ -69,6 +69,8 @@ impl Ledger {
                 Refusal::Invalid(format!("job {id} is not waiting; see `rota job {id}`"))
             })?
             .id;
+        let cell = self.job(id).map(|job| Cell::of(&job.shape, None));
+        cell.into_iter().for_each(|cell| self.tell(cell, [(Figure::Jumps, 1)]));
         let jump = Jump { by: caller.user.clone(), reason: reason.into(), at: self.now() };
         self.change_job(id, |job| {
             job.jump = Some(jump.into());

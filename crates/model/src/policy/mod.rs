@@ -38,6 +38,8 @@ pub struct Policy {
     pub promise_after: Duration,
     /// How long a terminal waits for somebody to pick it up.
     pub terminal_grace: Duration,
+    /// How long the records of finished jobs are kept.
+    pub keep_history: Duration,
     /// Below these, all boxes' copies of a folder are as good as one another.
     alike_folders: Vec<PathBuf>,
     /// Of past use.
@@ -157,6 +159,7 @@ impl Default for Policy {
             kill_grace: Duration::from_secs(30),
             promise_after: Duration::from_hours(48),
             terminal_grace: Duration::from_hours(1),
+            keep_history: Duration::from_hours(24 * 730),
             alike_folders: Vec::new(),
             half_life: Duration::from_hours(7 * 24),
             weights: BTreeMap::new(),

@@ -64,6 +64,7 @@ impl From<toml::de::Error> for Fault {
                 "promise_after",
                 "order",
                 "terminal_grace",
+                "keep_history",
                 "alike_folders",
             ]
             .contains(&word)

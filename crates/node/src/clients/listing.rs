@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rota_format::Sender;
-use rota_ledger::{Caller, Job};
-use rota_model::api::{Failure, Query, Reply};
+use rota_ledger::{Caller, Job, NEVER};
+use rota_model::api::{Failure, Query, Reply, Since};
 use rota_model::{JobView, Refusal, TaskSet, Timestamp};
 use rota_planner::Reasons;
 
@@ -22,6 +22,8 @@ struct Pages<'a> {
     /// None unless details are wanted.
     caller: Option<Caller>,
     since: Timestamp,
+    /// How many more rows there may be of jobs that neither run nor are booked.
+    room: u64,
     page: Vec<JobView>,
     tx: &'a mut Sender,
 }
@@ -35,14 +37,23 @@ impl Session {
             true => Some(self.node.caller(&self.visitor, ledger.policy()).await),
             false => None,
         };
-        let millis = query.ended_within.map(|span| span.as_millis().try_into().unwrap_or(u64::MAX));
-        let since = Timestamp(millis.map_or(u64::MAX, |millis| read.at.0.saturating_sub(millis)));
-        let mut pages =
-            Pages { read: &read, query: &query, reasons, caller, since, page: Vec::new(), tx };
+        let since = query.ended_within.map_or(NEVER, |span| Since::Ago(span).seen_from(read.at));
+        let room = query.most.map_or(u64::MAX, u64::from);
+        let mut pages = Pages {
+            read: &read,
+            query: &query,
+            reasons,
+            caller,
+            since,
+            room,
+            page: Vec::new(),
+            tx,
+        };
         if query.targets.is_empty() {
             if query.ended_within.is_some() {
                 self.list_finished(&mut pages).await?;
             }
+            pages.room = room;
             for job in ledger.jobs() {
                 pages.add(job, None).await?;
             }
@@ -65,7 +76,11 @@ impl Session {
             for done in &finished {
                 pages.add(&done.job, None).await?;
             }
-            through = if last.job.ended_at < Some(pages.since) { 0 } else { last.serial - 1 };
+            through = if last.job.ended_at < Some(pages.since) || pages.room == 0 {
+                0
+            } else {
+                last.serial - 1
+            };
         }
         Ok(())
     }
@@ -94,7 +109,12 @@ impl Session {
 impl Pages<'_> {
     async fn add(&mut self, job: &Job, named: Option<&TaskSet>) -> Result<(), Halt> {
         let ledger = &self.read.ledger;
+        let is_counted = job.grants.is_empty() && job.booking.is_none();
+        if is_counted && self.room == 0 {
+            return Ok(());
+        }
         for (task, indexes) in views::rows(ledger, job, self.query, named, self.since) {
+            self.room = self.room.saturating_sub(is_counted.into());
             let mut view = views::job(ledger, job, task, Some(&self.reasons));
             views::note_absence(&mut view, self.read, job, task);
             view.detail =

@@ -7,6 +7,7 @@ mod jobs;
 mod listing;
 mod logs;
 mod quota;
+mod watch;
 mod writes;
 
 use std::convert::Infallible;
@@ -101,7 +102,10 @@ async fn converse(
         let mut turn = quota.turn(rx.next_length().await?).await;
         let request = rx.recv().await?;
         // These last as long as a job does, and are bounded as connections.
-        if matches!(request, Request::Wait(_) | Request::Logs(_) | Request::Attach(..)) {
+        if matches!(
+            request,
+            Request::Wait(_) | Request::Watch | Request::Logs(_) | Request::Attach(..)
+        ) {
             turn.take();
             rx.limit_to(2 * CHUNK_BYTES);
         }
@@ -155,6 +159,15 @@ impl Session {
                     blocking(move || read.label(views::seats(&read.ledger.at(read.at)))).await,
                 )
             }
+            Request::Report { since, until } => {
+                let read = node.read().await;
+                let until = until.unwrap_or(read.at).min(read.at + Duration::from_millis(1));
+                let period = since.seen_from(read.at).min(until)..until;
+                Reply::Report(
+                    blocking(move || read.label(read.ledger.report_on(period, read.at))).await,
+                )
+            }
+            Request::Watch => while_listening(rx, self.watch(tx)).await?,
             Request::Pause(span) => self.pause(span).await?,
             Request::StopHere(targets) => self.stop_here(&targets).await?,
             Request::Backup => self.back_up(tx).await?,

@@ -5,6 +5,7 @@ pub(crate) mod herald;
 pub(crate) mod probes;
 mod sequencer;
 mod steward;
+mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -135,6 +136,7 @@ async fn lead(node: &Arc<Node>) -> Infallible {
         never = sequencer::run(node, &office, queue) => never,
         never = steward::run(node, began) => never,
         never = probes::run(node, &office) => never,
+        never = waits::run(node, &office) => never,
         never = herald::run(node) => never,
         never = watch_leases(node, &office) => never,
     }

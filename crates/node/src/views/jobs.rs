@@ -255,6 +255,13 @@ pub(crate) fn detail(
         None => (job.usage, job.run_time),
     };
     Box::new(JobDetail {
+        booked_nodes: job
+            .booking
+            .iter()
+            .flat_map(|it| &it.parts)
+            .map(|part| ledger.node_name(part.node))
+            .collect(),
+        eligible_at: job.waiting_since,
         comment: job.spec.comment.clone(),
         terms: job.spec.terms.clone(),
         origin: job.spec.origin.clone(),
