@@ -2,9 +2,14 @@
 
 use std::io::{self, Read};
 use std::sync::OnceLock;
+use std::time::Duration;
 
+use nix::sys::signal::{SigSet, Signal};
 use rota_model::session::Window;
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use rustix::process::getpgrp;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
+
+const FOREGROUND_LOOK: Duration = Duration::from_millis(200);
 
 static SAVED_MODES: OnceLock<Termios> = OnceLock::new();
 
@@ -25,6 +30,24 @@ pub fn make_raw() -> bool {
 
 pub fn restore() {
     SAVED_MODES.get().map(|modes| tcsetattr(io::stdin(), OptionalActions::Now, modes));
+}
+
+/// Standard input. In the background of a shell, it waits for the foreground and is not stopped.
+pub struct Input;
+
+impl Read for Input {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // The read then fails instead.
+        SigSet::from(Signal::SIGTTIN).thread_block()?;
+        loop {
+            match io::stdin().read(buffer) {
+                Err(_) if tcgetpgrp(io::stdin()).is_ok_and(|group| group != getpgrp()) => {
+                    std::thread::sleep(FOREGROUND_LOOK)
+                }
+                outcome => return outcome,
+            }
+        }
+    }
 }
 
 /// What is typed, up to a `~d` at the start of a line. ssh passes that through, unlike its own `~.`.

@@ -107,7 +107,7 @@ impl Foreign {
                 _ => return Err("of -W, rota honors only depend=".into()),
             },
             "V" | "cwd" | "notify" | "hard" | "terse" => {}
-            "R" | "k" | "p" | "w" | "binding" | "shell" => drop(value()?),
+            "R" | "k" | "p" | "w" | "b" | "binding" | "shell" => drop(value()?),
             _ => return Err(format!("rota cannot honor -{flag}; remove it")),
         }
         Ok(())
@@ -118,7 +118,12 @@ impl Foreign {
         let size = if amount.parse::<u64>().is_ok() { format!("{amount}B") } else { amount.into() };
         match name {
             "h_rt" | "walltime" if !amount.contains(':') => self.say("time", format!("{amount}s")),
-            "h_rt" | "walltime" => self.say("time", amount),
+            "h_rt" | "walltime" => {
+                let fields =
+                    amount.split(':').map(|field| if field.is_empty() { "0" } else { field });
+                self.say("time", Vec::from_iter(fields).join(":"))
+            }
+            "exclusive" | "excl" if ["false", "0"].contains(&&*amount.to_lowercase()) => {}
             // The hard limit wins, wherever it stands.
             "mem_free" | "virtual_free" | "vf" if self.kept.contains_key("hard memory") => {}
             "h_vmem" | "h_data" => {
@@ -194,13 +199,24 @@ impl Foreign {
                     self.keep("hard memory", "");
                     self.take_lsf_memory("mem-per-cpu", amount);
                 }
+                let items = usage.split(']').next().unwrap_or_default().split(['[', ',', ':', ' ']);
+                for (name, amount) in items.filter_map(|item| item.split_once('=')) {
+                    match name {
+                        "mem" | "tmp" | "swp" | "scratch" | "duration" | "decay" => {}
+                        _ if name.starts_with("ngpus") => self.say("gpus-per-node", amount),
+                        _ => self.add("counted", &format!("{name}:{amount}")),
+                    }
+                }
+                let cores = text
+                    .split_once("affinity[")
+                    .and_then(|(_, rest)| rest.split(['(', ')']).nth(1));
                 let others = [
-                    (usage, "ngpus_excl_p", "gpus-per-node"),
-                    (text, "hosts", "nodes"),
-                    (text, "ptile", "ntasks-per-node"),
+                    (setting(text, "hosts"), "nodes"),
+                    (setting(text, "ptile"), "ntasks-per-node"),
+                    (cores, "cpus-per-task"),
                 ];
-                others.into_iter().for_each(|(text, name, option)| {
-                    setting(text, name).into_iter().for_each(|it| self.say(option, it))
+                others.into_iter().for_each(|(value, option)| {
+                    value.into_iter().for_each(|it| self.say(option, it))
                 });
                 if text.contains("select[") {
                     self.warnings.push("select[...] is not applied; use `#ROTA --feature`".into());
@@ -225,7 +241,15 @@ impl Foreign {
 
     /// After the last line.
     pub fn finish(&mut self, dialect: Dialect) -> Options {
-        let kept = self.kept.clone();
+        let mut kept = self.kept.clone();
+        if dialect == Dialect::GridEngine {
+            self.say("open-mode", "append");
+        }
+        if kept.get("join").is_some_and(|join| join == "eo")
+            && let Some(path) = kept.remove("error")
+        {
+            kept.insert("output", path);
+        }
         if let Some(array) = kept.get("array") {
             self.say(
                 "array",
@@ -262,6 +286,11 @@ fn setting<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 
 fn pattern(dialect: Dialect, path: &str) -> String {
     let home = std::env::home_dir().unwrap_or_default().display().to_string().replace('%', "%%");
+    // A path may begin with the host that is to get the file.
+    let path = path
+        .split_once(":/")
+        .filter(|(host, _)| !host.contains('/'))
+        .map_or(path, |(host, _)| &path[host.len() + 1..]);
     let fields: &[(&str, &str)] = match dialect {
         Dialect::Lsf => &[("%J", "%A"), ("%I", "%a")],
         Dialect::Pbs => {

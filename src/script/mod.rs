@@ -106,6 +106,9 @@ fn sbatch_options(words: &[String]) -> Result<Vec<Given>, String> {
             Err("this option belongs on the command line".into())
         }
         (given, []) => Ok(given),
+        (_, [word]) if word == "hetjob" => {
+            Err("rota cannot honor a heterogeneous job; submit each part by itself".into())
+        }
         (_, [word, ..]) => Err(format!(
             "{word:?} is no option; put quotes around a value with spaces, and none around ="
         )),

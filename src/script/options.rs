@@ -55,11 +55,11 @@ const COMMON: Table = &[
     (Same("hold"), "hold/H"),
     (Same("name"), "job-name/J="),
     (Own, "begin/b= chdir/D= clusters/M= constraint/C= cpus-per-gpu= cpus-per-task/c= deadline= dependency/d="),
-    (Own, "exclude/x= exclusive? export= gpus/G= gpus-per-node= gpus-per-task= gres= licenses/L= mail-type="),
+    (Own, "distribution/m= exclude/x= exclusive? export= gpus/G= gpus-per-node= gpus-per-task= gres= licenses/L= mail-type="),
     (Own, "mail-user= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? nodelist/w= nodes/N= ntasks/n="),
     (Own, "ntasks-per-gpu= ntasks-per-node= open-mode= overcommit/O partition/p= qos/q= reservation= signal= time/t="),
     (Command, "help/h quiet/Q usage version/V"),
-    (Harmless, "acctg-freq= contiguous cores-per-socket= cpu-freq= delay-boot= distribution/m= extra-node-info/B="),
+    (Harmless, "acctg-freq= contiguous cores-per-socket= cpu-freq= delay-boot= extra-node-info/B="),
     (Harmless, "get-user-env? gpu-bind= gpu-freq= gres-flags= hint= mcs-label= mem-bind= network= no-kill/k?"),
     (Harmless, "ntasks-per-core= ntasks-per-socket= oversubscribe/s power= prefer= priority= profile= propagate?"),
     (Harmless, "sockets-per-node= spread-job switches= threads-per-core= time-min= tmp= use-min-nodes verbose/v"),
@@ -92,14 +92,18 @@ const SALLOC: Table =
 const ALIASES: [(&str, &str); 3] =
     [("cluster", "clusters"), ("tasks-per-node", "ntasks-per-node"), ("workdir", "chdir")];
 /// Variables whose name does not end in that of their option.
-const VARIABLES: [(&str, &str); 5] = [
+const VARIABLES: [(&str, &str); 9] = [
+    ("KILL_BAD_EXIT", "kill-on-bad-exit"),
+    ("STDINMODE", "input"),
+    ("STDOUTMODE", "output"),
+    ("STDERRMODE", "error"),
     ("ARRAY_INX", "array"),
     ("MEM_PER_NODE", "mem"),
     ("TIMELIMIT", "time"),
     ("LABELIO", "label"),
     ("MPI_TYPE", "mpi"),
 ];
-const NAMESAKES: &str = "account clusters constraint cpus-per-gpu error exclusive export gpus gpus-per-node gpus-per-task \
+const NAMESAKES: &str = "account batch clusters constraint container cpus-per-gpu error exclusive export gpus gpus-per-node gpus-per-task \
     gres input job-name mem-per-cpu mem-per-gpu no-requeue open-mode output overlap partition qos requeue reservation signal wait";
 
 impl Program {

@@ -57,9 +57,11 @@ impl Slurm {
         Ok(&self.given.entry(name).insert_entry((value, words)).into_mut().1)
     }
 
-    /// For `sbatch`, which gives Slurm's variables to a script for any scheduler.
+    /// For `sbatch`, which gives Slurm's variables to the scripts that Slurm's own can read.
     pub fn speak_slurm(&mut self) {
-        self.dialect = Dialect::Slurm;
+        if self.dialect != Dialect::GridEngine {
+            self.dialect = Dialect::Slurm;
+        }
     }
 
     pub fn get(&self, option: &str) -> Option<&str> {
@@ -117,7 +119,9 @@ impl Slurm {
             "open-mode" if lowercase == "append" => "--append".into(),
             "open-mode" if lowercase != "truncate" => return Err("write append or truncate".into()),
             "no-requeue" => "--no-requeue".into(),
-            "partition" if value.contains(',') => return Err("name one class, not a list".into()),
+            "distribution" if lowercase.contains("arbitrary") => {
+                return Err("rota cannot honor arbitrary; name the boxes with --nodelist".into());
+            }
             "clusters" if !["all", CLUSTER_NAME].contains(&lowercase.as_str()) => {
                 return Err(format!(
                     "there is one cluster, named {CLUSTER_NAME}; remove the option"
@@ -147,8 +151,12 @@ impl Slurm {
                 return Err("a job's GPUs on one box are of one kind; name one".into());
             }
             "gres" => {
+                if self.get(name).is_some_and(|earlier| earlier.to_lowercase().contains("gpu")) {
+                    self.counts.remove("gpus-per-node");
+                }
                 return value
                     .split(',')
+                    .filter(|item| !item.eq_ignore_ascii_case("none"))
                     .filter_map(|item| self.take_gres(item).transpose())
                     .collect();
             }
@@ -174,6 +182,7 @@ impl Slurm {
             }
             "gpus" | "gpus-per-node" | "gpus-per-task" => {
                 let (count, model) = parse_gpus(value)?;
+                self.counts.retain(|other, _| count > 0 || !other.starts_with("gpus"));
                 self.gpu_model = model.map(|model| model.to_string());
                 count.into()
             }
@@ -264,12 +273,14 @@ impl Slurm {
         let memory = times("mem", 1).or(times("mem-per-gpu", gpus.max(1)));
         let model = self.gpu_model.as_ref().map(|model| format!("{model}:")).unwrap_or_default();
         let dies = self.get("kill-on-invalid-dep").is_some_and(|it| it.eq_ignore_ascii_case("yes"));
+        let class =
+            self.get("partition").or(self.get("qos")).and_then(|list| list.split(',').next());
         let words = [
             (nodes > 1 || self.has("nodes")).then(|| format!("--nodes={nodes}")),
             cpus.map(|cpus| format!("--cpus={cpus}")),
             memory.map(|bytes| format!("--mem={bytes}B")),
             (gpus > 0).then(|| format!("--gpus={model}{gpus}")),
-            self.get("partition").or(self.get("qos")).map(|class| format!("--class={class}")),
+            class.map(|class| format!("--class={class}")),
             (self.has("dependency") && !dies).then(|| "--stay-pending".into()),
         ];
         words.into_iter().flatten().collect()
@@ -300,7 +311,16 @@ impl Slurm {
 
     /// Applies `--export`.
     pub fn export(&self, variables: &mut BTreeMap<OsString, OsString>) {
-        let items: Vec<_> = self.get("export").unwrap_or("ALL").split(',').collect();
+        let (list, mut quote) = (self.get("export").unwrap_or("ALL"), None);
+        let is_separator = |c| {
+            quote = if quote == Some(c) {
+                None
+            } else {
+                quote.or(['"', '\''].contains(&c).then_some(c))
+            };
+            c == ',' && quote.is_none()
+        };
+        let items: Vec<_> = list.split(is_separator).collect();
         let keeps_all = items.iter().any(|item| item.eq_ignore_ascii_case("all"));
         variables.retain(|name, _| {
             keeps_all || items.iter().chain(&LOGIN_VARIABLES).any(|item| name == item)

@@ -46,6 +46,7 @@ fn odd_spellings_mean_what_the_clean_ones_do() {
         ("--array=[0-32]%20", "--array 0-32%20"),
         ("--gres=gpu:a100:1,scratch:2", "--gpus a100:1 --resource scratch:2"),
         ("--gres=gpu:3090 --cpus-per-gpu=4", "--gpus 3090:1 --cpus 4"),
+        ("--gres=gpu:1 -p a,b\n#SBATCH --gres=none", "--class a"),
         ("-N2 --gpus=4", "--nodes 2 --gpus 2"),
         ("-A 'lab 7' -p gpu --hint=nomultithread --requeue", "--account 'lab 7' --class gpu"),
         ("-t 1:30 -w n[1-2] -x g[08-09]", "--time 2m --nodes 2 --on n1,n2 --exclude g08,g09"),
@@ -64,9 +65,12 @@ fn odd_spellings_mean_what_the_clean_ones_do() {
 fn other_schedulers_lines_mean_what_they_do_there() {
     for (theirs, rota, warning) in [
         ("#$ -cwd -N fit -S /bin/bash\n#$ -l h_rt=1:30:00,h_vmem=2G,mem_free=1G\ntrue\n#$ -pe smp 4 -j y",
-         "-J fit -t 90m -c 4 --mem 8G -o %x.o%A", ""),
+         "-J fit -t 90m -c 4 --mem 8G -o %x.o%A --append", ""),
         ("#$ -t 1-9:2 -tc 3 -o logs/$JOB_NAME.$TASK_ID -e logs/ -m be -M a@b.org -l h_rt=90,gpu=1,io=2",
-         "-a 1-9:2%3 -o logs/%x.%a -e logs/%x.e%A.%a --notify start,end --mail-to a@b.org -t 90s -G 1 --resource io:2", ""),
+         "-a 1-9:2%3 -o logs/%x.%a -e logs/%x.e%A.%a --notify start,end --mail-to a@b.org -t 90s -G 1 --resource io:2 --append", ""),
+        ("#$ -l h_rt=1::,exclusive=false -b n -j y -o desk:/log", "-t 1h -o /log --append", ""),
+        ("#PBS -j eo -e err.log", "-o err.log", ""),
+        ("#BSUB -R 'affinity[core(2)] rusage[ngpus_physical=1:io=3]'", "-c 2 -G 1 --resource io:3", ""),
         ("#PBS -l nodes=2:ppn=4,walltime=02:00:00\n#PBS -lmem=4gb -V -j oe -d /data -q gpu",
          "-N 2 -c 4 -t 2h --mem 4G -o %x.o%A -D /data -p gpu", ""),
         ("#PBS -l select=2:ncpus=8:mpiprocs=2:mem=16gb:ngpus=1 -J 1-5 -r n",

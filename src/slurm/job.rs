@@ -1,14 +1,16 @@
 //! A job as Slurm would describe it.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rota_model::api::Reading;
 use rota_model::{
     DEFAULT_PARTITION, DEFAULT_QOS, Dependency, Exit, Io, JobDetail, JobId, JobState, JobView,
-    Measure, Memory, Private, Reason, Scope, StepRecord, Terms, Timestamp, host_list,
+    Measure, Memory, Private, Reason, Scope, StepRecord, Target, Terms, Timestamp, host_list,
 };
 
 use super::words::{self, commas};
+use crate::commands::inside::step::Allocation;
 use crate::error::{Error, Result};
 
 /// Each state's name and code. rota has none that is like the last few.
@@ -67,11 +69,21 @@ pub fn priority(job: &JobView, class: i32) -> i64 {
 
 impl From<Reading<JobView>> for Job {
     fn from(job: Reading<JobView>) -> Self {
-        Self { view: job.value.into(), now: job.at }
+        Self::new(job.value, job.at)
     }
 }
 
 impl Job {
+    pub fn new(mut view: JobView, now: Timestamp) -> Self {
+        static OWN: LazyLock<Option<Target>> = LazyLock::new(Allocation::own_target);
+        // Within a range, only the task itself knows that it runs.
+        if view.state == JobState::Pending && view.indexes.is_none() && Some(view.target) == *OWN {
+            (view.state, view.reason, view.started_at) = (JobState::Running, None, Some(now));
+            view.nodes = Allocation::own_nodes();
+        }
+        Self { view: view.into(), now }
+    }
+
     pub fn detail(&self) -> Option<&JobDetail> {
         self.view.detail.as_deref()
     }

@@ -182,7 +182,7 @@ fn list(client: &mut Client, query: Query) -> Result<Vec<Job>> {
     let listed = client.jobs(Query { by_task: true, ..query })?;
     let Reading { value, at, .. } = fresh(Ok(listed.jobs))?;
     show::warn_if_missing(listed.missing);
-    Ok(value.into_iter().map(|view| Job { view: view.into(), now: at }).collect())
+    Ok(value.into_iter().map(|view| Job::new(view, at)).collect())
 }
 
 /// Shows something once, or every so many seconds.

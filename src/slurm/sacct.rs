@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use clap::Args;
@@ -183,9 +184,24 @@ impl Row {
     }
 }
 
+static ITEMS: LazyLock<Vec<Item<Row>>> = LazyLock::new(|| {
+    let rare = RARE
+        .split_whitespace()
+        .map(|name| -> Item<Row> { (name, name.len().max(10) as i16, |_| String::new()) });
+    COMMON.iter().copied().chain(rare).collect()
+});
+
+/// Programs ask for these along with the rest. They are empty.
+const RARE: &str = "AssocID BlockID Container DBIndex Layout MaxDiskReadNode MaxDiskReadTask MaxDiskWriteNode \
+    MaxDiskWriteTask MaxPagesNode MaxPagesTask MaxVMSizeNode MaxVMSizeTask McsLabel MinCPUNode MinCPUTask QOSRAW \
+    ReqCPUFreq ReqCPUFreqGov ReqCPUFreqMax ReqCPUFreqMin ReservationId ResvCPU ResvCPURAW SystemComment \
+    TRESUsageInAve TRESUsageInMax TRESUsageInMaxNode TRESUsageInMaxTask TRESUsageInMin TRESUsageInMinNode \
+    TRESUsageInMinTask TRESUsageOutAve TRESUsageOutMax TRESUsageOutMaxNode TRESUsageOutMaxTask TRESUsageOutMin \
+    TRESUsageOutMinNode TRESUsageOutMinTask TRESUsageOutTot WCKeyID";
+
 /// Those that rota does not measure are empty.
 #[rustfmt::skip]
-const ITEMS: &[Item<Row>] = &[
+const COMMON: &[Item<Row>] = &[
     ("Account", 10, |it| it.job.account()),
     ("AdminComment", 15, |_| String::new()),
     ("AllocCPUS", 10, |it| it.cpus().to_string()),
@@ -290,7 +306,7 @@ impl Look {
         }
         let selection = Selection::new(
             &Some(self.format.join(",")).filter(|it| !it.is_empty()).unwrap_or(usual.into()),
-            ITEMS,
+            &ITEMS,
         )?;
         let unit = self
             .units

@@ -2,6 +2,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Args;
+use clap::builder::FalseyValueParser;
 use nix::sys::signal::Signal;
 use nix::unistd::Uid;
 use rota_model::api::{Query, Verb};
@@ -16,33 +17,33 @@ use crate::error::{Error, Result};
 /// Cancel jobs, or signal them
 #[derive(Args)]
 struct Options {
-    #[arg(short = 'A', long, value_delimiter = ',')]
+    #[arg(short = 'A', long, value_delimiter = ',', env = "SCANCEL_ACCOUNT")]
     account: Vec<String>,
     /// Signal only the script
-    #[arg(short, long)]
+    #[arg(short, long, env = "SCANCEL_BATCH", value_parser = FalseyValueParser::new())]
     batch: bool,
     /// Signal the script's process group too
-    #[arg(short, long)]
+    #[arg(short, long, env = "SCANCEL_FULL", value_parser = FalseyValueParser::new())]
     full: bool,
     /// Only your jobs
     #[arg(long)]
     me: bool,
-    #[arg(short, long, alias = "jobname")]
+    #[arg(short, long, alias = "jobname", env = "SCANCEL_NAME")]
     name: Vec<String>,
     #[arg(short = 'w', long, value_parser = host_list::expand)]
     nodelist: Option<std::vec::Vec<String>>,
-    #[arg(short, long, value_delimiter = ',')]
+    #[arg(short, long, value_delimiter = ',', env = "SCANCEL_PARTITION")]
     partition: Vec<String>,
-    #[arg(short, long, value_delimiter = ',')]
+    #[arg(short, long, value_delimiter = ',', env = "SCANCEL_QOS")]
     qos: Vec<String>,
     #[arg(short = 'Q', long, short_alias = 'H', aliases = ["hurry", "ctld"], hide = true, action = clap::ArgAction::Count)]
     quiet: u8,
     /// Send this to the steps, and cancel nothing
     #[arg(short, long, value_parser = parse_signal)]
     signal: Option<u8>,
-    #[arg(short = 't', long, value_delimiter = ',')]
+    #[arg(short = 't', long, value_delimiter = ',', env = "SCANCEL_STATE")]
     state: Vec<String>,
-    #[arg(short, long, value_delimiter = ',')]
+    #[arg(short, long, value_delimiter = ',', env = "SCANCEL_USER")]
     user: Vec<String>,
     /// Like 12, 12_5, 12_[1-3] or 12.0
     ids: Vec<String>,

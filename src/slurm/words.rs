@@ -11,6 +11,7 @@ use rota_model::{Moment, Target, Timestamp, host_list};
 
 use super::job::{Job, Step};
 use crate::cli::parse_moment;
+use crate::commands::inside::step::Allocation;
 use crate::error::{Error, Result};
 use crate::show::{cluster_time, moment};
 
@@ -140,11 +141,12 @@ pub fn parse_ids(lists: &[String]) -> Result<Vec<Id>> {
         let wrong = || Error::Usage(format!("Invalid job id {item}"));
         let (job, step) =
             item.split_once('.').map_or((item, None), |(job, step)| (job, Some(step.to_owned())));
+        let narrow = if job.ends_with("_*") { std::convert::identity } else { Allocation::narrow };
         let job = job
             .split_once('%')
             .map_or(job.trim_end_matches("_*").into(), |(tasks, _)| format!("{tasks}]"));
         for one in host_list::expand(&job).map_err(|_| wrong())? {
-            ids.push(Id { target: one.parse().map_err(|_| wrong())?, step: step.clone() });
+            ids.push(Id { target: narrow(one.parse().map_err(|_| wrong())?), step: step.clone() });
         }
     }
     Ok(ids)

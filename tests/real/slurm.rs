@@ -213,6 +213,28 @@ fn a_job_that_a_job_submits_has_fresh_variables() {
 }
 
 #[test]
+fn a_short_task_finds_itself_running_and_only_itself() {
+    let lab = lab(1);
+    let text = "srun true && squeue -h -j $SLURM_JOB_ID -o %T >> seen";
+    batch(&lab, "-a 1-60", text);
+    assert_eq!(lab.read("seen"), "RUNNING\n".repeat(60));
+}
+
+#[test]
+fn a_step_heeds_the_scripts_variables_and_changes_no_output() {
+    let lab = lab(1);
+    let text = "SLURM_NTASKS=1 srun echo $LIST; srun printf x; echo; srun -n1 -l printf 'a\\rb'";
+    assert_eq!(batch(&lab, "-n 2 --export='ALL,LIST=\"a,b\"'", text), "\"a,b\"\nxx\n0: a\rb");
+}
+
+#[test]
+fn srun_goes_on_in_the_background_of_a_shell() {
+    let lab = lab(1);
+    let text = "srun --pty bash -mc 'srun sh -c \"sleep 0.3; echo through\" & wait $!'";
+    assert!(on(&lab, 1, text).ok().contains("through"));
+}
+
+#[test]
 fn each_task_of_an_array_has_its_own_times() {
     let lab = lab(1);
     batch(&lab, "-a 0,2", "sleep $SLURM_ARRAY_TASK_ID");

@@ -32,6 +32,10 @@ pub(crate) fn for_job(assignment: &Assignment, folder: &Path) -> io::Result<Vec<
             .flat_map(|(host, cpus)| (0..*cpus).map(move |_| host.as_str()))
             .collect::<Vec<_>>()
     };
+    let node_file = |lines: String| {
+        let path = folder.join(".nodes");
+        fs::write(&path, lines).map(|()| text(path.display()))
+    };
     let queue = text(spec.class.as_deref().unwrap_or(DEFAULT_PARTITION));
     let [first, last, step] =
         spec.array.as_ref().map_or([None, None, None], |array| array.bounds().map(text));
@@ -49,6 +53,17 @@ pub(crate) fn for_job(assignment: &Assignment, folder: &Path) -> io::Result<Vec<
         ]
         .concat(),
         Dialect::GridEngine => named([
+            (
+                "PE_HOSTFILE",
+                node_file(
+                    hosts
+                        .iter()
+                        .map(|(host, cpus)| {
+                            format!("{host} {cpus} {DEFAULT_PARTITION} UNDEFINED\n")
+                        })
+                        .collect(),
+                )?,
+            ),
             ("JOB_ID", text(job)),
             ("JOB_NAME", text(&spec.name)),
             ("QUEUE", queue),
@@ -60,12 +75,13 @@ pub(crate) fn for_job(assignment: &Assignment, folder: &Path) -> io::Result<Vec<
             ("SGE_TASK_STEPSIZE", step.or(text("undefined"))),
         ]),
         Dialect::Pbs => {
-            let node_file = folder.join(".nodes");
-            fs::write(&node_file, slots().join("\n") + "\n")?;
+            let lines = hosts.iter().map(|(host, cpus)| {
+                format!("{host}\n").repeat(terms.ranks_per_node.unwrap_or(*cpus) as usize)
+            });
             named([
                 ("PBS_JOBNAME", text(&spec.name)),
                 ("PBS_QUEUE", queue),
-                ("PBS_NODEFILE", text(node_file.display())),
+                ("PBS_NODEFILE", node_file(lines.collect())?),
                 ("PBS_NP", text(slots().len())),
                 ("PBS_NUM_NODES", text(hosts.len())),
                 ("PBS_NUM_PPN NCPUS", text(charge.cpus)),
@@ -91,6 +107,10 @@ fn for_slurm(assignment: &Assignment, terms: &Terms) -> Vec<CString> {
     named([
         ("SLURM_CLUSTER_NAME", text(rota_model::CLUSTER_NAME)),
         ("SLURM_SUBMIT_HOST", text(&spec.origin)),
+        (
+            "SLURM_LAUNCH_NODE_IPADDR SLURM_SRUN_COMM_HOST",
+            text(assignment.way.address).filter(|_| assignment.is_first),
+        ),
         ("SLURM_JOB_NAME", text(&spec.name)),
         ("SLURM_JOB_USER", text(&assignment.user)),
         ("SLURM_JOB_UID", text(Uid::current())),

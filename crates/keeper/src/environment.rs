@@ -100,6 +100,7 @@ fn describe_box(assignment: &Assignment, origin: &Origin, cell: &Cell) -> Vec<CS
         variable("ROTA_NODES", nodes.join(",")),
         variable("ROTA_DIR", &assignment.node_dir),
         variable("ROTA_WORKDIR", &assignment.workdir),
+        variable("ROTA_STEPS", cell.runtime.join("rota-steps")),
         variable("TMPDIR", &cell.temporary),
         variable("XDG_RUNTIME_DIR", &cell.runtime),
         variable(family::MARK, family::mark(origin)),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rota_ledger::{Claim, Grant, Keep, Ledger, Meter, NEVER, Shape};
+use rota_ledger::{Claim, Grant, HORIZON, Keep, Ledger, Meter, NEVER, Shape};
 use rota_model::{Class, Measure, Name, NodeId, Reason, Reservation, Resources, Timestamp};
 
 use crate::candidate::Candidate;
@@ -163,11 +163,13 @@ impl<'a> Kept<'a> {
         let (shape, policy) = (&candidate.shape, ledger.policy());
         let mut against: Vec<_> = all.iter().filter(|kept| !kept.serves(shape)).collect();
         if against.iter().any(|kept| !kept.amounts.is_empty()) {
+            // A suspended task with no time for its return may be in line behind this very job.
+            let in_line = ledger.returns().filter(|(due, _)| *due >= HORIZON);
+            let held: Vec<_> = in_line.filter_map(|(_, id)| ledger.grant(id)).flat_map(|it| it.holdings(policy)).collect();
             let fits = |(meter, amount): Claim| {
-                ledger
-                    .capacity(&meter)
-                    .saturating_sub(kept_for_good(against.iter().copied(), &meter))
-                    >= amount
+                let held: u64 = held.iter().filter(|((other, _), _)| *other == meter).map(|(_, has)| has).sum();
+                let taken = held + kept_for_good(against.iter().copied(), &meter);
+                ledger.capacity(&meter).saturating_sub(taken) >= amount
             };
             let mut boxes = candidate
                 .offers

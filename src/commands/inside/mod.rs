@@ -70,7 +70,7 @@ fn join(
 
 fn pass_input(session: &Session, target: Target, is_raw: bool) {
     if !is_raw {
-        session.feed(io::stdin());
+        session.feed(terminal::Input);
         return session.end_input();
     }
     // A terminal that has hung up must not look like Ctrl-D to the shell at the other end.

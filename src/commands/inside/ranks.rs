@@ -108,14 +108,17 @@ impl Rank {
 struct Lines {
     label: String,
     is_alone: bool,
-    /// For standard output and standard error.
-    unfinished: [Vec<u8>; 2],
+    /// For standard output and standard error: what is held back, and whether its line has a label.
+    unfinished: [(Vec<u8>, bool); 2],
 }
 
 impl Lines {
+    /// No bytes are the end.
     fn pass(&mut self, stream: usize, bytes: &[u8], out: &mut impl Write) -> io::Result<()> {
-        let text = &mut self.unfinished[stream];
-        text.extend_from_slice(if bytes.is_empty() && !text.is_empty() { b"\n" } else { bytes });
+        let (text, is_labeled) = &mut self.unfinished[stream];
+        let needs_end =
+            bytes.is_empty() && !self.label.is_empty() && (*is_labeled || !text.is_empty());
+        text.extend_from_slice(if needs_end { b"\n" } else { bytes });
         // A progress bar ends its lines with a carriage return.
         let whole = match text.iter().rposition(|byte| b"\r\n".contains(byte)) {
             _ if self.is_alone || bytes.is_empty() => text.len(),
@@ -123,10 +126,11 @@ impl Lines {
             None if text.len() >= CHUNK_BYTES => text.len(),
             None => 0,
         };
-        let lines = text[..whole].split_inclusive(|byte| *byte == b'\n');
-        out.write_all(
-            &lines.flat_map(|line| [self.label.as_bytes(), line]).collect::<Vec<_>>().concat(),
-        )?;
+        let lines = text[..whole].split_inclusive(|byte| *byte == b'\n').flat_map(|line| {
+            let goes_on = std::mem::replace(is_labeled, !line.ends_with(b"\n"));
+            [if goes_on { b"" } else { self.label.as_bytes() }, line]
+        });
+        out.write_all(&lines.collect::<Vec<_>>().concat())?;
         text.drain(..whole);
         out.flush()
     }

@@ -16,6 +16,7 @@ use crate::cli;
 use crate::commands::connect;
 use crate::error::{Error, Result};
 use crate::show::{self, notice};
+use crate::terminal;
 
 /// A job that this process starts steps in.
 pub struct Allocation {
@@ -30,6 +31,19 @@ impl Allocation {
         format!("{}_{}", env::var("ROTA_JOB_ID").ok()?, env::var("ROTA_TASK_ID").ok()?).parse().ok()
     }
 
+    pub fn own_nodes() -> Vec<String> {
+        env::var("ROTA_NODES").unwrap_or_default().split(',').map(String::from).collect()
+    }
+
+    /// An array's first task has the array's own id, and means itself by that.
+    pub fn narrow(target: Target) -> Target {
+        let is_task = env::var_os("SLURM_ARRAY_TASK_ID").is_some();
+        let is_own_id = env::var("SLURM_JOB_ID").is_ok_and(|id| id == target.to_string());
+        Self::own_target()
+            .filter(|own| is_task && is_own_id && own.id == target.id)
+            .unwrap_or(target)
+    }
+
     fn find() -> Result<Self> {
         let target = Self::own_target().ok_or_else(|| {
             Error::Usage(
@@ -37,10 +51,7 @@ impl Allocation {
                     .into(),
             )
         })?;
-        Self::new(
-            target,
-            env::var("ROTA_NODES").unwrap_or_default().split(',').map(String::from).collect(),
-        )
+        Self::new(target, Self::own_nodes())
     }
 
     pub fn new(target: Target, nodes: Vec<String>) -> Result<Self> {
@@ -138,7 +149,7 @@ pub fn step(cli::Step { per_node, on, label, command }: cli::Step) -> Result {
             reads_input: rank == 0,
         }
     });
-    let ranks = Ranks::start(ranks.collect(), io::stdin(), size > 1)?;
+    let ranks = Ranks::start(ranks.collect(), terminal::Input, size > 1)?;
     let Some((rank, end)) = std::iter::from_fn(|| ranks.next_end(None))
         .find(|(_, end)| !matches!(end, Ok(Exit::Code(0))))
     else {

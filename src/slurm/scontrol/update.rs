@@ -23,6 +23,13 @@ const KEYS: [(&str, &str); 22] = [
 ];
 
 pub fn update(words: &[String]) -> Result<()> {
+    // As in `update job 12 TimeLimit=5`.
+    let words = match words {
+        [key, value, rest @ ..] if !key.contains('=') => {
+            [&[format!("{key}={value}")], rest].concat()
+        }
+        _ => words.to_vec(),
+    };
     let pairs = words.iter().map(|word| {
         word.split_once('=')
             .ok_or_else(|| Error::Usage(format!("Invalid input: {word}; write KEY=VALUE")))

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
@@ -17,7 +17,7 @@ use crate::slurm::admits;
 use crate::slurm::job::Job;
 use crate::slurm::words::commas;
 
-/// The variable with that file's path, where it is not in the job's own folder.
+/// The variable with that file's path.
 pub const SLOTS: &str = "ROTA_STEPS";
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -170,13 +170,6 @@ impl Wish {
         shares.sort_by_key(|share| share.node);
         Some(shares)
     }
-}
-
-/// That of the job that this process is in.
-pub fn slots_path() -> Option<PathBuf> {
-    let own =
-        || std::env::var_os("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join("rota-steps"));
-    std::env::var_os(SLOTS).map(PathBuf::from).or_else(own)
 }
 
 fn lock(file: &File, offset: i64, kind: libc::c_int) -> io::Result<()> {

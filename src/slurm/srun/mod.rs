@@ -23,7 +23,8 @@ use crate::{show, terminal};
 
 pub const INSIDE: &str = "__srun";
 /// Variables of a job that `srun` heeds, beside those that begin with `SRUN_`.
-const IN_A_JOB: [&str; 3] = ["label", "mpi", "overlap"];
+const IN_A_JOB: [&str; 7] =
+    ["label", "mpi", "overlap", "kill-on-bad-exit", "input", "output", "error"];
 
 pub fn srun(words: &[OsString]) -> Result {
     let (given, command) = split(Program::Srun, words)?;
@@ -58,11 +59,21 @@ pub fn srun(words: &[OsString]) -> Result {
             )));
         }
     }
+    if command.iter().any(|word| word == ":") {
+        return Err(Error::Usage(
+            "rota cannot honor a heterogeneous step; run each part by itself".into(),
+        ));
+    }
+    if slurm.has("pty") && ["input", "output", "error"].iter().any(|it| slurm.has(it)) {
+        return Err(Error::Usage(
+            "--pty is incompatible with --input, --output and --error".into(),
+        ));
+    }
     let program =
         command.first().ok_or_else(|| Error::Usage("No command given to execute".into()))?;
     let slurm = name_unless_named(slurm, Program::Srun, &default_name(Path::new(program)))?;
     match target {
-        Some(target) if !slurm.has("test-only") => step::run(target, &slurm, command),
+        Some(target) if !slurm.has("test-only") => step::run(target, slurm, command),
         _ => allocate(slurm, words, command),
     }
 }
@@ -79,7 +90,7 @@ pub fn inside(words: &[OsString]) -> Result {
         .ok_or_else(|| Error::Usage("this is for srun to call".into()))?;
     step::run(
         target,
-        &name_unless_named(apply(Slurm::default(), given)?, Program::Srun, &name)?,
+        name_unless_named(apply(Slurm::default(), given)?, Program::Srun, &name)?,
         command,
     )
 }

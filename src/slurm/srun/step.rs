@@ -1,6 +1,7 @@
 //! One step: its ranks, their variables and files, and its record.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -12,18 +13,19 @@ use nix::sys::signal::Signal;
 use rota_client::Client;
 use rota_model::session::{Door, Step};
 use rota_model::units::parse_duration;
-use rota_model::{Exit, JobState, OutputPattern, StepRecord, Target, TaskNames, host_list};
+use rota_model::{Exit, OutputPattern, StepRecord, Target, TaskNames, host_list};
 
-use super::layout::{Share, Wish, slots_path};
+use super::layout::{SLOTS, Share, Wish};
 use super::pmi;
 use crate::commands::inside::attach::visit;
 use crate::commands::inside::ranks::{Rank, Ranks, Sink};
 use crate::commands::inside::step::Allocation;
 use crate::error::{Error, Result};
-use crate::script::Slurm;
+use crate::script::{Program, Slurm};
 use crate::show::notice;
 use crate::slurm::errors::is_outage;
 use crate::slurm::job::Job;
+use crate::slurm::sbatch::apply;
 use crate::slurm::words::commas;
 use crate::slurm::{connect, salloc};
 use crate::terminal;
@@ -32,21 +34,21 @@ use crate::terminal;
 const PATIENCE: Duration = Duration::from_mins(5);
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
-pub fn run(target: Target, slurm: &Slurm, command: &[OsString]) -> Result {
+pub fn run(target: Target, slurm: Slurm, command: &[OsString]) -> Result {
     let mut client = connect();
     let job = find(&mut client, target)?;
+    let is_inside = Allocation::own_target().is_some_and(|own| own.id == job.view.target.id);
+    let slurm = &if is_inside { with_changed_counts(slurm, &job)? } else { slurm };
     let mut allocation = Allocation::new(target, job.nodes().to_vec())?;
     slurm.export(&mut allocation.around.variables);
     allocation.around.variables.retain(|name, _| !name.as_encoded_bytes().starts_with(b"PMI_"));
     slurm.get("chdir").inspect(|dir| {
         allocation.around.workdir = Path::new(&allocation.around.workdir).join(dir).into()
     });
-    let is_inside = Allocation::own_target().is_some_and(|own| own.id == job.view.target.id);
     // A step inside a step would wait for its own CPUs.
-    let overlaps =
-        slurm.has("overlap") || !is_inside || std::env::var_os("SLURM_STEP_ID").is_some();
+    let overlaps = slurm.has("overlap") || !is_inside || env::var_os("SLURM_STEP_ID").is_some();
     let (began, mut has_told) = (Instant::now(), slurm.has("quiet"));
-    let (shares, _claims) = Wish::new(&job, slurm)?.claim(slots_path().as_deref().filter(|_| !overlaps), || {
+    let (shares, _claims) = Wish::new(&job, slurm)?.claim(env::var_os(SLOTS).filter(|_| !overlaps).as_deref().map(Path::new), || {
         if salloc::patience(slurm).is_some_and(|patience| began.elapsed() > patience) {
             return Err(Error::Usage(format!("Unable to create step for job {}: Requested nodes are busy", job.number())));
         }
@@ -85,25 +87,38 @@ pub fn run(target: Target, slurm: &Slurm, command: &[OsString]) -> Result {
     Ok(ExitCode::from(exit?.status()))
 }
 
+/// A script can ask for a smaller step by changing the job's variables.
+fn with_changed_counts(slurm: Slurm, job: &Job) -> Result<Slurm> {
+    let counts = [
+        ("SLURM_NTASKS", "ntasks", job.ranks()),
+        ("SLURM_NNODES", "nodes", job.nodes().len() as u32),
+    ];
+    let changed = counts.into_iter().filter_map(|(variable, option, usual)| {
+        let value =
+            env::var(variable).ok().filter(|it| *it != usual.to_string() && !slurm.has(option))?;
+        Some((Program::Srun.option(option).ok()?, value))
+    });
+    let changed: Vec<_> = changed.collect();
+    apply(slurm, changed)
+}
+
 /// A stale copy will do, and one that has not heard of the start will soon.
 fn find(client: &mut Client, target: Target) -> Result<Job> {
     let began = Instant::now();
     loop {
-        match client.job(target).map_err(Error::from) {
-            Ok(job) if job.value.tasks.is_some() && job.value.target.index.is_none() => {
+        match client.job(target).map(Job::from).map_err(Error::from) {
+            Ok(job) if job.view.tasks.is_some() && job.view.target.index.is_none() => {
                 return Err(Error::Usage(format!(
                     "job {target} is an array; name a task, like {target}_1"
                 )));
             }
-            Ok(mut job) if job.value.detail.as_ref().is_some_and(|it| !it.cpus.is_empty()) => {
-                // Within a range, the ledger does not know which task runs.
-                job.value.state = JobState::Running;
-                return Ok(job.into());
+            Ok(job) if !job.is_waiting() && job.detail().is_some_and(|it| !it.cpus.is_empty()) => {
+                return Ok(job);
             }
             Ok(job) => {
+                let state = job.view.state;
                 return Err(Error::Usage(format!(
-                    "Unable to confirm allocation for job {target}: it is {}",
-                    job.value.state
+                    "Unable to confirm allocation for job {target}: it is {state}"
                 )));
             }
             Err(error) if is_outage(&error) && began.elapsed() < PATIENCE => {
@@ -198,12 +213,13 @@ impl Launch<'_> {
                 .filter(|it| !it.is_zero())
         };
         let kills = self.slurm.get("kill-on-bad-exit").is_some_and(|value| value != "0");
-        let (mut deadline, mut worst) =
-            (span("time", "").map(|limit| Instant::now() + limit), Exit::Code(0));
+        let limit = span("time", "").map(|limit| Instant::now() + limit);
+        let (mut deadline, mut worst) = (limit, Exit::Code(0));
         for _ in 0..self.record.ranks {
             let Some((rank, exit)) = ranks.next_end(deadline) else {
+                let why = if deadline == limit { "DUE TO TIME LIMIT" } else { "AFTER --wait" };
                 notice(format_args!(
-                    "error: *** STEP {}.{} CANCELLED DUE TO TIME LIMIT ***",
+                    "error: *** STEP {}.{} CANCELLED {why} ***",
                     self.job.number(),
                     self.number
                 ));
@@ -255,8 +271,14 @@ impl Launch<'_> {
         let cpus =
             self.slurm.count("cpus-per-task").map(|cpus| ("SLURM_CPUS_PER_TASK", cpus.to_string()));
         let is_alone = self.record.ranks == 1 && self.job.ranks() == 1 && cpus.is_none();
-        let threads =
-            if is_alone { Vec::new() } else { self.allocation.threads(share.cpus_per_rank) };
+        let has_whole_boxes = self.job.view.demand.exclusive
+            && self.record.ranks == self.job.ranks()
+            && cpus.is_none()
+            && self.job.terms().cpus_per_rank.is_none();
+        let of_box =
+            self.job.detail().and_then(|it| it.cpus.get(share.node)).filter(|_| has_whole_boxes);
+        let each = of_box.map_or(share.cpus_per_rank, |cpus| cpus / share.ranks);
+        let threads = if is_alone { Vec::new() } else { self.allocation.threads(each) };
         let named = values
             .into_iter()
             .flat_map(|(names, value)| names.split(' ').map(move |name| (name, value.clone())));
@@ -278,9 +300,9 @@ impl Launch<'_> {
     /// With the only rank that gets it, if not all do.
     fn input(&self) -> Result<(Box<dyn Read + Send>, Option<u32>)> {
         Ok(match self.slurm.get("input") {
-            None | Some("all") => (Box::new(io::stdin()), None),
+            None | Some("all") => (Box::new(terminal::Input), None),
             Some("none") => (Box::new(io::empty()), None),
-            Some(text) if let Ok(rank) = text.parse() => (Box::new(io::stdin()), Some(rank)),
+            Some(text) if let Ok(rank) = text.parse() => (Box::new(terminal::Input), Some(rank)),
             Some(text) if text.contains("%t") => {
                 return Err(Error::Usage(
                     "rota cannot honor %t in --input; redirect in a shell".into(),
@@ -311,10 +333,9 @@ impl Launch<'_> {
             node: &self.record.nodes[place.node],
             step: Some([self.number, place.rank, place.node as u32]),
         };
-        let path = OutputPattern::new(pattern.into())
-            .map_err(|error| Error::Usage(error.to_string()))?
-            .expand(&names);
-        Ok(Path::new(self.slurm.get("chdir").unwrap_or_default()).join(path))
+        let pattern =
+            OutputPattern::new(pattern.into()).map_err(|error| Error::Usage(error.to_string()))?;
+        Ok(pattern.expand(&names))
     }
 
     /// None is this process's own stream. `opened` has the files that other ranks write.
@@ -327,6 +348,9 @@ impl Launch<'_> {
         let path = match pattern {
             None | Some("all") => return Ok(None),
             Some("none") => return Ok(Some(Box::new(io::sink()))),
+            Some(text) if let Ok(only) = text.parse::<u32>() => {
+                return Ok((only != place.rank).then(|| Box::new(io::sink()) as Sink));
+            }
             Some(pattern) => self.path(pattern, place)?,
         };
         let job_appends =
