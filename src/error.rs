@@ -1,4 +1,5 @@
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -33,6 +34,8 @@ pub enum Error {
     Trace { path: PathBuf, cause: SwfError },
     #[error("cannot replay {}: {cause}", path.display())]
     Sacct { path: PathBuf, cause: SacctError },
+    #[error("cannot listen on {address}: {cause}; choose another address or port")]
+    Listen { address: SocketAddr, cause: io::Error },
     #[error("cannot find the working directory: {0}; change to one that exists")]
     Workdir(io::Error),
     #[error("the demonstration failed: {0}")]

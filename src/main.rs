@@ -3,10 +3,13 @@
 mod cli;
 mod commands;
 mod error;
+mod monitor;
+mod report;
 mod script;
 mod show;
 mod slurm;
 mod terminal;
+mod web;
 
 use std::path::Path;
 use std::process::ExitCode;

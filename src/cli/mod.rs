@@ -3,6 +3,7 @@
 mod inside;
 mod job;
 mod moment;
+mod statistics;
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -17,6 +18,7 @@ pub use self::inside::{Attach, Forward, Step, Which};
 pub use self::job::{Edit, JobOptions, Run, Submit, amounts, names, parse_count, parse_gpus};
 use self::job::{Item, parse_amount, parse_name};
 pub use self::moment::parse_moment;
+pub use self::statistics::{By, Period, Report, Seats, USUAL_PERIOD, Web, WhatIf, parse_past};
 
 /// A batch scheduler for small labs, with no head node
 #[derive(Parser)]
@@ -260,6 +262,37 @@ fits its booking loses its promise.")]
     /// Show how much of the cluster each user has, has had, and is due
     #[command(after_help = "Example:\n  rota share")]
     Share(Form),
+    /// Watch the nodes, the queue and the licenses in this terminal
+    #[command(after_help = "Example:\n  rota top")]
+    Top,
+    /// Serve a dashboard and a JSON API, as you, and print its address
+    #[command(
+        after_help = "Examples:\n  rota web\n  rota web --listen 127.0.0.1:8080\n\n/api/openapi.json describes the API."
+    )]
+    Web(Web),
+    /// Say how long jobs waited, what for, and who used what
+    #[command(after_help = "\
+Examples:
+  rota report
+  rota report --since 2027-01-01 --until 2027-04-01 --by group --csv
+  rota report --since 365d --html > year.html")]
+    Report(Report),
+    /// Replay the history with another policy, another box or more seats
+    #[command(after_help = format!("\
+Examples:
+  rota what-if --seats matlab:+1
+  rota what-if --box 32,128G,2 --since 90d
+  rota what-if --policy new.toml
+  rota what-if --sacct jobs.txt --box 8x32,128G
+
+On a Slurm cluster, `{}` makes that file.", rota_replay::SACCT_COMMAND))]
+    WhatIf(WhatIf),
+    /// Print the cluster's figures as Prometheus text
+    #[command(after_help = "Example:\n  rota metrics\n\n`rota up --metrics` serves them.")]
+    Metrics,
+    /// Print a line of JSON for each change of a job or a node, until stopped
+    #[command(after_help = "Example:\n  rota events | jq 'select(.job.state == \"failed\")'")]
+    Events,
     /// Keep boxes or seats for a course, or for maintenance
     #[command(subcommand)]
     Reservation(ReservationCommand),
@@ -489,6 +522,9 @@ pub struct Up {
     /// Where another member is now, if all addresses have changed and it is not on this LAN
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_peer)]
     pub peer: Vec<SocketAddr>,
+    /// Serve Prometheus text at /metrics, to whoever can reach this address
+    #[arg(long, value_name = "IP:PORT")]
+    pub metrics: Option<SocketAddr>,
     /// error, warn, info, debug or trace; or by module, like rota=info,openraft=debug
     #[arg(long, value_name = "LEVEL", env = "ROTA_LOG", default_value = "info", value_parser = parse_log_level)]
     pub log_level: Targets,

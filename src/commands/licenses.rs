@@ -1,20 +1,19 @@
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
-use rota_model::api::Reading;
-use rota_model::{Features, LicenseView, SeatsView, counted, limits};
+use rota_model::{Features, limits};
 use serde_json::{Value, json};
 
 use super::{connect, read_input};
 use crate::cli::{Form, LicensesCommand};
 use crate::error::{Error, Result};
-use crate::show::{self, notice, plain, table};
+use crate::show::{self, notice, seats, table};
 
 pub fn licenses(command: Option<LicensesCommand>, form: &Form) -> Result {
     match command {
         Some(LicensesCommand::Probe { file, form }) => probe(&file, &form),
-        None => Ok(show::reading(&connect()?.licenses()?, form, tables, as_json)
+        None => Ok(show::reading(&connect()?.licenses()?, form, seats::tables, seats::json)
             .map(|()| ExitCode::SUCCESS)?),
     }
 }
@@ -75,58 +74,4 @@ fn features_json(features: &Features) -> Value {
         (name.clone(), entry)
     });
     Value::Object(entries.collect())
-}
-
-fn tables(reading: &Reading<Vec<SeatsView>>, out: &mut dyn Write) -> io::Result<()> {
-    if reading.value.is_empty() {
-        return writeln!(out, "The policy has no licenses.");
-    }
-    for (at, SeatsView { license, holders, waiting }) in reading.value.iter().enumerate() {
-        let LicenseView { name, total, used, free, outside, trouble } = license;
-        let total = total.map_or("any number of seats".into(), |total| counted(total, "seat"));
-        let free = free.map(|free| format!(", {free} free for jobs")).unwrap_or_default();
-        writeln!(
-            out,
-            "{}{name}: {total}; {used} in jobs, {outside} outside rota{free}",
-            if at > 0 { "\n" } else { "" }
-        )?;
-        trouble
-            .iter()
-            .try_for_each(|trouble| writeln!(out, "None is given out, since {}", plain(trouble)))?;
-        let head = ["USER", "HOST", "SEATS", "JOB"].map(String::from);
-        let held = holders.iter().map(|it| {
-            [
-                it.user.clone(),
-                it.host.clone(),
-                it.seats.to_string(),
-                it.job.map_or("outside".into(), |job| job.to_string()),
-            ]
-        });
-        let waits = waiting.iter().map(|(user, tasks, first)| {
-            [
-                user.clone(),
-                "-".into(),
-                "-".into(),
-                format!("{} waiting, from job {first}", counted(*tasks, "task")),
-            ]
-        });
-        let rows: Vec<_> = [head].into_iter().chain(held).chain(waits).collect();
-        if rows.len() > 1 {
-            table::write(out, &rows)?;
-        }
-    }
-    Ok(())
-}
-
-fn as_json(reading: &Reading<Vec<SeatsView>>, out: &mut dyn Write) -> io::Result<()> {
-    let entries = reading.value.iter().map(|SeatsView { license, holders, waiting }| {
-        let waiting = waiting.iter().map(
-            |(user, tasks, first)| json!({ "user": user, "tasks": tasks, "first_job": first }),
-        );
-        let mut entry = json!(license);
-        (entry["holders"], entry["waiting"], entry["stale"]) =
-            (json!(holders), waiting.collect(), reading.stale.is_some().into());
-        entry
-    });
-    writeln!(out, "{}", entries.collect::<Value>())
 }

@@ -4,7 +4,7 @@ pub mod inside;
 mod licenses;
 mod logs;
 mod node;
-mod policy;
+pub mod policy;
 mod recovery;
 mod reservation;
 mod sim;
@@ -26,6 +26,7 @@ pub use self::inside::step::rsh;
 use crate::cli::{Command, PolicyCommand, SlurmCommand};
 use crate::error::Result;
 use crate::show::{self, notice};
+use crate::{monitor, report, web};
 
 pub fn run(command: Command) -> Result {
     match command {
@@ -76,6 +77,12 @@ pub fn run(command: Command) -> Result {
             show::reading(&connect()?.shares()?, &form, show::shares::table, show::json::shares)?
         }
         Command::Reservation(command) => reservation::reservation(command)?,
+        Command::Top => monitor::top::top()?,
+        Command::Web(options) => web::web(&options)?,
+        Command::Report(options) => report::report(&options)?,
+        Command::WhatIf(options) => report::what_if::what_if(&options)?,
+        Command::Metrics => show::line(monitor::metrics::text(&mut connect()?)?.trim_end())?,
+        Command::Events => monitor::events::events()?,
         Command::Sim(options) => sim::sim(&options)?,
         Command::Logs { target, follow, stderr } => return logs::logs(target, follow, stderr),
         Command::Status(form) => {
@@ -96,7 +103,7 @@ pub fn run(command: Command) -> Result {
     Ok(ExitCode::SUCCESS)
 }
 
-fn connect() -> Result<Client> {
+pub fn connect() -> Result<Client> {
     let mut client = Client::connect(rota_client::node_dir())?;
     client.on_outage = || notice("the node has stopped; waiting for it to come back");
     Ok(client)

@@ -18,8 +18,7 @@ use crate::script::{self, Directives, Slurm};
 use crate::show::{self, notice};
 
 /// Prefixes of the variables that describe the job that a submit is made from.
-const JOB_VARIABLES: [&str; 7] =
-    ["SLURM_", "SLURMD_", "PMI_", "SGE_", "PBS_", "LSB_", "ROTA_STEPS"];
+const JOB_VARIABLES: [&str; 6] = ["SLURM_", "SLURMD_", "PMI_", "SGE_", "PBS_", "LSB_"];
 /// Those among them that are the user's own.
 const SETTINGS: [&str; 4] =
     ["SLURM_CONF", "SLURM_TIME_FORMAT", "SLURM_MPI_TYPE", "SLURM_EXPORT_ENV"];
@@ -37,17 +36,13 @@ pub struct Draft {
 
 pub fn submit(Submit { options, dry_run, words }: Submit) -> Result {
     let script = (!follows_dashes(&words)).then(|| read_script(&words, true)).transpose()?;
-    let (script, directives) = script.unzip();
-    let Directives { options: own, slurm, .. } = directives.unwrap_or_default();
     if let Some(option) = script.as_ref().and_then(|_| misplaced_option(&words[1..])) {
         notice(format_args!(
             "--{option} goes to the script; rota's options come before {}",
             words[0].display()
         ));
     }
-    let layers = own.into_iter().chain([options]).collect();
-    let (draft, mut client) =
-        (Draft { command: words, script, stem: Some("rota"), slurm, layers }, connect()?);
+    let (draft, mut client) = (Draft::new(words, script, options), connect()?);
     let waits = draft.waits();
     if dry_run {
         let job = draft.send(&mut client, Client::rehearse)?;
@@ -65,6 +60,22 @@ pub fn submit(Submit { options, dry_run, words }: Submit) -> Result {
 }
 
 impl Draft {
+    pub fn new(
+        command: Vec<OsString>,
+        script: Option<(Blob, Directives)>,
+        options: JobOptions,
+    ) -> Self {
+        let (script, directives) = script.unzip();
+        let Directives { options: own, slurm, .. } = directives.unwrap_or_default();
+        Self {
+            command,
+            script,
+            stem: Some("rota"),
+            slurm,
+            layers: own.into_iter().chain([options]).collect(),
+        }
+    }
+
     pub fn waits(&self) -> bool {
         self.layers.iter().any(|it| it.wait)
             || self.slurm.as_ref().is_some_and(|slurm| slurm.has("wait"))
@@ -137,7 +148,9 @@ impl Draft {
         for (option, usual) in
             [("partition", DEFAULT_PARTITION), ("qos", DEFAULT_QOS), ("reservation", "")]
         {
-            let Some(name) = slurm.get(option) else { continue };
+            let Some(name) = slurm.get(option).and_then(|list| list.split(',').next()) else {
+                continue;
+            };
             let (known, kind, remedy): (Vec<Name>, _, _) = match option {
                 "reservation" => (
                     client.status()?.value.reservations.into_keys().collect(),
@@ -229,8 +242,16 @@ pub fn read_script(words: &[OsString], reads_foreign: bool) -> Result<(Blob, Dir
         };
         Error::Unreadable { path: path.into(), cause, hint }
     })?;
+    prepare_script(path, &saved, reads_foreign)
+}
+
+pub fn prepare_script(
+    path: &Path,
+    saved: &[u8],
+    reads_foreign: bool,
+) -> Result<(Blob, Directives)> {
     let script =
-        Script::clean(&saved).map_err(|cause| Error::Script { path: path.into(), cause })?;
+        Script::clean(saved).map_err(|cause| Error::Script { path: path.into(), cause })?;
 
     let directives = script::read(&script.text, script.skipped_lines.unwrap_or(0), reads_foreign);
     let directives = directives.map_err(|cause| Error::Directive { path: path.into(), cause })?;

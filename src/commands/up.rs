@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
 
 pub fn up(options: Up) -> Result<()> {
-    let Up { dir, listen, name, cpus, mem, gpus, scratch, join, replace, peer, log_level } =
+    let Up { dir, listen, name, cpus, mem, gpus, scratch, join, replace, peer, metrics, log_level } =
         options;
     let join = match join.as_deref() {
         None => None,
@@ -24,6 +24,7 @@ pub fn up(options: Up) -> Result<()> {
     // A closed terminal or pipe must not stop the node.
     tracing_subscriber::registry().with(log.log_internal_errors(false)).with(log_level).init();
     let dir = dir.unwrap_or_else(rota_client::own_node_dir);
+    metrics.map(|address| crate::monitor::metrics::serve(address, dir.clone())).transpose()?;
     Ok(rota_node::run(&Options {
         dir,
         listen,

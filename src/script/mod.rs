@@ -115,7 +115,7 @@ fn sbatch_options(words: &[String]) -> Result<Vec<Given>, String> {
     }
 }
 
-fn parse(words: &[String]) -> Result<JobOptions, String> {
+pub fn parse(words: &[String]) -> Result<JobOptions, String> {
     let command = JobOptions::augment_args(Command::new("#ROTA")).no_binary_name(true);
     let matches =
         command.args_override_self(true).disable_help_flag(true).try_get_matches_from(words);

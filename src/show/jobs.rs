@@ -12,38 +12,44 @@ use rota_model::{
 
 use super::{local_time, table, tally, zoned};
 
+pub const TITLES: [&str; 7] = ["JOB", "NAME", "USER", "STATE", "TIME", "NODE", "NOTE"];
+
 pub fn table(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()> {
-    let head = ["JOB", "NAME", "USER", "STATE", "TIME", "NODE", "NOTE"].map(String::from);
+    let rows = jobs.value.iter().map(|job| row(job, jobs.at));
+    table::write(out, &[TITLES.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>())
+}
+
+pub fn row(job: &JobView, now: Timestamp) -> [String; 7] {
     let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
-    let rows = jobs.value.iter().map(|job| {
-        let failure = job.exit.filter(|_| job.state == JobState::Failed && job.tasks.is_none());
-        let notes = [
-            job.tasks.as_ref().map(tally),
-            job.reason.as_ref().map(Reason::brief),
-            job.promise
-                .map(|promise| format!("starts by {}", zoned(promise).strftime("%a %b %-d %T"))),
-            job.jump.as_ref().map(|jump| format!("put first by {}: {}", jump.by, jump.reason)),
-            failure.map(exit),
-        ];
-        [
-            job.target.to_string(),
-            job.name.clone(),
-            job.user.clone(),
-            job.state.to_string(),
-            or_dash(elapsed(job, jobs.at).unwrap_or_default()),
-            or_dash(job.nodes.join(",")),
-            notes
-                .into_iter()
-                .flatten()
-                .filter(|note| note != job.state.name())
-                .collect::<Vec<_>>()
-                .join("; "),
-        ]
-    });
-    table::write(out, &[head].into_iter().chain(rows).collect::<Vec<_>>())
+    let failure = job.exit.filter(|_| job.state == JobState::Failed && job.tasks.is_none());
+    let notes = [
+        job.tasks.as_ref().map(tally),
+        job.reason.as_ref().map(Reason::brief),
+        job.promise.map(|promise| format!("starts by {}", zoned(promise).strftime("%a %b %-d %T"))),
+        job.jump.as_ref().map(|jump| format!("put first by {}: {}", jump.by, jump.reason)),
+        failure.map(exit),
+    ];
+    [
+        job.target.to_string(),
+        job.name.clone(),
+        job.user.clone(),
+        job.state.to_string(),
+        or_dash(elapsed(job, now).unwrap_or_default()),
+        or_dash(job.nodes.join(",")),
+        notes
+            .into_iter()
+            .flatten()
+            .filter(|note| note != job.state.name())
+            .collect::<Vec<_>>()
+            .join("; "),
+    ]
 }
 
 pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Result<()> {
+    table::write(out, &fields(reading))
+}
+
+pub fn fields(reading: &Reading<JobView>) -> Vec<[String; 2]> {
     let job = &reading.value;
     let (detail, private) = (job.detail.as_deref(), private(job));
     let (output, errors) = match private.map(|private| &private.io) {
@@ -99,8 +105,7 @@ pub fn description(reading: &Reading<JobView>, out: &mut dyn Write) -> io::Resul
         ("Errors", errors.map(ToString::to_string)),
     ];
     let fields = fields.into_iter().chain(groups.map(|g| ("", Some(group(g))))).chain(more);
-    let rows = fields.filter_map(|(label, value)| Some([label.to_owned(), value?]));
-    table::write(out, &rows.collect::<Vec<_>>())
+    fields.filter_map(|(label, value)| Some([label.to_owned(), value?])).collect()
 }
 
 fn cpu_use(detail: &JobDetail) -> Option<String> {

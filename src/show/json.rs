@@ -13,14 +13,15 @@ use serde_json::json;
 
 use super::{jobs, moment, status};
 
-/// A struct and not `json!`, which is several times slower on a long queue.
-#[derive(Serialize)]
-struct Job<'a> {
+// A struct and not `json!`, which is several times slower on a long queue.
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct Job<'a> {
     id: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     index: Option<u32>,
     name: &'a str,
     user: &'a str,
+    #[schema(value_type = String, example = "running")]
     state: JobState,
     exit_code: Option<u8>,
     signal: Option<u8>,
@@ -28,14 +29,18 @@ struct Job<'a> {
     nodes: &'a [String],
     attempts: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, u32>>)]
     tasks: Option<Tally>,
     reason: Option<String>,
     cpus: u32,
     memory_bytes: Option<u64>,
     gpus: u32,
     node_count: u32,
+    #[schema(value_type = BTreeMap<String, u32>)]
     licenses: &'a BTreeMap<Name, u32>,
+    #[schema(value_type = BTreeMap<String, u32>)]
     resources: &'a BTreeMap<Name, u32>,
+    #[schema(value_type = Option<String>)]
     class: Option<&'a Name>,
     promised_start: Option<String>,
     time_limit_seconds: Option<u64>,
@@ -46,11 +51,12 @@ struct Job<'a> {
     jump: Option<serde_json::Value>,
     stale: bool,
     #[serde(flatten)]
+    #[schema(ignore)]
     detail: Option<serde_json::Value>,
 }
 
 impl<'a> Job<'a> {
-    fn of(job: &'a JobView, stale: bool) -> Self {
+    pub fn of(job: &'a JobView, stale: bool) -> Self {
         Self {
             id: job.target.id.0,
             index: job.target.index,
@@ -90,7 +96,7 @@ impl<'a> Job<'a> {
     }
 }
 
-fn time(time: Timestamp) -> String {
+pub fn time(time: Timestamp) -> String {
     format!("{:.3}", moment(time))
 }
 
@@ -143,7 +149,7 @@ fn with_zeros(tasks: &Tally) -> Tally {
     JobState::ALL.map(|state| (state, tasks.get(&state).copied().unwrap_or(0))).into()
 }
 
-fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, value)?;
     writeln!(out)
 }

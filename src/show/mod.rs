@@ -2,6 +2,7 @@
 
 pub mod jobs;
 pub mod json;
+pub mod seats;
 pub mod shares;
 pub mod status;
 pub mod story;
@@ -20,7 +21,7 @@ use crate::cli::Form;
 /// The name that this process was called by, if that is not its own.
 pub static PROGRAM: OnceLock<&str> = OnceLock::new();
 
-type Render<T> = fn(&Reading<T>, &mut dyn Write) -> io::Result<()>;
+pub type Render<T> = fn(&Reading<T>, &mut dyn Write) -> io::Result<()>;
 
 pub fn reading<T>(
     reading: &Reading<T>,

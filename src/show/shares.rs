@@ -6,11 +6,18 @@ use rota_model::api::Reading;
 use super::table;
 
 pub fn table(shares: &Reading<Vec<ShareView>>, out: &mut dyn Write) -> io::Result<()> {
-    let head = ["USER", "WEIGHT", "RUNNING", "WAITING", "HOLDS", "DUE", "PAST USE", "BUDGET"]
+    let mut rows = rows(&shares.value);
+    rows[0].iter_mut().for_each(|title| title.make_ascii_uppercase());
+    table::write(out, &rows)
+}
+
+/// The titles first.
+pub fn rows(shares: &[ShareView]) -> Vec<Vec<String>> {
+    let head = ["User", "Weight", "Running", "Waiting", "Holds", "Due", "Past use", "Budget"]
         .map(String::from);
     let percent = |fraction: f64| format!("{:.1}%", fraction * 100.0);
-    let all_past: f64 = shares.value.iter().map(|share| share.past).sum();
-    let rows = shares.value.iter().map(|share| {
+    let all_past: f64 = shares.iter().map(|share| share.past).sum();
+    let rows = shares.iter().map(|share| {
         [
             share.user.clone(),
             share.weight.to_string(),
@@ -22,12 +29,6 @@ pub fn table(shares: &Reading<Vec<ShareView>>, out: &mut dyn Write) -> io::Resul
             share.budget.map_or("-".into(), |left| left.to_string()),
         ]
     });
-    let rows: Vec<_> = [head].into_iter().chain(rows).collect();
-    if shares.value.iter().all(|share| share.budget.is_none()) {
-        return table::write(
-            out,
-            &rows.iter().filter_map(|row| row.first_chunk::<7>().cloned()).collect::<Vec<_>>(),
-        );
-    }
-    table::write(out, &rows)
+    let width = head.len() - usize::from(shares.iter().all(|share| share.budget.is_none()));
+    [head].into_iter().chain(rows).map(|row| row[..width].to_vec()).collect()
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use rota_model::api::Reading;
 use rota_model::units::{format_duration, format_size};
-use rota_model::{CardView, Condition, Lack, NodeView, Service, Status, listing};
+use rota_model::{CardView, Condition, Lack, Measure, NodeView, Service, Status, listing};
 
 use super::{local_time, plain, table, tally};
 
@@ -25,6 +25,20 @@ pub fn state(node: &NodeView) -> &'static str {
         (Some(Condition::Fit), _) if node.is_suspect => "suspect",
         (Some(Condition::Fit), _) => "up",
     }
+}
+
+pub fn role(node: &NodeView, status: &Status) -> &'static str {
+    match node.voter {
+        _ if status.leader.as_ref() == Some(&node.name) => "leader",
+        true => "voter",
+        false => "learner",
+    }
+}
+
+/// How much is in use, as a fraction and like `3/8`. None if the node has none.
+pub fn fill(node: &NodeView, measure: &Measure) -> Option<(f64, String)> {
+    let amounts @ [used, all] = [node.used, node.capacity].map(|it| it.of(measure));
+    (all > 0).then(|| (used as f64 / all as f64, amounts.map(|it| measure.figure(it)).join("/")))
 }
 
 /// Why a node takes no jobs, where its state does not say it all.
@@ -85,7 +99,7 @@ pub fn indispensable(status: &Status) -> Vec<&str> {
     voters.filter(|_| status.spare_voters == Some(0)).map(|node| node.name.as_str()).collect()
 }
 
-fn tolerance(status: &Status) -> String {
+pub fn tolerance(status: &Status) -> String {
     match status.spare_voters {
         None => "There is no quorum.".into(),
         Some(0) => format!("The queue depends on {}.", indispensable(status).join(" and ")),
@@ -95,28 +109,21 @@ fn tolerance(status: &Status) -> String {
 }
 
 pub fn tables(status: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
-    let Status { leader, nodes, licenses, tasks, .. } = &status.value;
+    let Status { nodes, licenses, tasks, .. } = &status.value;
     let mut rows = vec![
         ["NODE", "STATE", "ROLE", "CPUS USED", "MEMORY USED", "GPUS USED", "ADDRESS"]
             .map(String::from),
     ];
     rows.extend(nodes.iter().map(|node| {
-        let role = match node.voter {
-            _ if leader.as_ref() == Some(&node.name) => "leader",
-            true => "voter",
-            false => "learner",
-        };
+        let [cpus, memory, gpus] = [Measure::Cpus, Measure::Memory, Measure::Gpus]
+            .map(|it| fill(node, &it).map_or("-".into(), |(_, text)| text));
         [
             node.name.clone(),
             state(node).into(),
-            role.into(),
-            format!("{}/{}", node.used.cpus, node.capacity.cpus),
-            [node.used, node.capacity].map(|amount| format_size(amount.memory_bytes)).join("/"),
-            if node.capacity.gpus > 0 {
-                format!("{}/{}", node.used.gpus, node.capacity.gpus)
-            } else {
-                "-".into()
-            },
+            role(node, &status.value).into(),
+            cpus,
+            memory,
+            gpus,
             node.addresses.first().map(ToString::to_string).unwrap_or_default(),
         ]
     }));

@@ -8,15 +8,18 @@ use super::plain;
 const WIDEST_PADDING: usize = 40;
 
 /// Left-aligned columns without rules, which `awk` and `cut` can read too.
-pub fn write<const N: usize>(out: &mut dyn Write, rows: &[[String; N]]) -> io::Result<()> {
-    let width =
-        |column: usize| rows.iter().map(|row: &[String; N]| plain(&row[column]).width()).max();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| width(column).unwrap_or(0).min(WIDEST_PADDING));
+pub fn write(out: &mut dyn Write, rows: &[impl AsRef<[String]>]) -> io::Result<()> {
+    let mut widths = Vec::new();
+    for row in rows.iter().map(AsRef::as_ref) {
+        widths.resize(widths.len().max(row.len()), 0);
+        for (cell, width) in row.iter().zip(&mut widths) {
+            *width = plain(cell).width().clamp(*width, WIDEST_PADDING);
+        }
+    }
     let mut line = String::new();
     for row in rows {
         line.clear();
-        for (cell, width) in row.iter().map(|cell| plain(cell)).zip(widths) {
+        for (cell, width) in row.as_ref().iter().map(|cell| plain(cell)).zip(&widths) {
             line += &cell;
             line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.width()) + 2));
         }

@@ -36,10 +36,9 @@ pub struct Client {
     pub on_outage: fn(),
 }
 
-/// Jobs in order of id.
 #[derive(Debug)]
-pub struct Listing {
-    pub jobs: Reading<Vec<JobView>>,
+pub struct Listing<T = JobView> {
+    pub jobs: Reading<Vec<T>>,
     /// How many finished jobs are known only to nodes that are down.
     pub missing: u64,
 }
@@ -269,22 +268,33 @@ impl Client {
         }
     }
 
+    /// In order of id.
     pub fn jobs(&mut self, query: Query) -> Result<Listing> {
+        let mut listing = self.jobs_as(query, Some)?;
+        listing.jobs.value.sort_by_key(|job| job.target.id);
+        Ok(listing)
+    }
+
+    /// Keeps only what `convert` makes of each job, as they come.
+    pub fn jobs_as<T>(
+        &mut self,
+        query: Query,
+        convert: impl Fn(JobView) -> Option<T>,
+    ) -> Result<Listing<T>> {
         let request = Request::Jobs(query);
         self.converse(PATIENCE, |connection| {
             connection.send(&request);
-            let (mut jobs, mut missing) = (None::<Reading<Vec<JobView>>>, 0);
+            let (mut jobs, mut missing) = (None, 0);
             loop {
-                match (next(connection)?, &mut jobs) {
-                    (Reply::Missing(count), _) => missing = count,
-                    (Reply::Jobs(page), Some(jobs)) => jobs.value.extend(page.value),
-                    (Reply::Jobs(page), None) => jobs = Some(page),
-                    _ => break,
+                match next(connection)? {
+                    Reply::Missing(count) => missing = count,
+                    Reply::Jobs(Reading { value, at, stale }) => {
+                        let jobs = jobs.get_or_insert(Reading { value: Vec::new(), at, stale });
+                        jobs.value.extend(value.into_iter().filter_map(&convert));
+                    }
+                    _ => return Ok(Listing { jobs: jobs.ok_or(ClientError::Confused)?, missing }),
                 }
             }
-            let mut jobs = jobs.ok_or(ClientError::Confused)?;
-            jobs.value.sort_by_key(|job| job.target.id);
-            Ok(Listing { jobs, missing })
         })
     }
 

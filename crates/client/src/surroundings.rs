@@ -3,6 +3,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::LazyLock;
 
 use nix::sys::resource::getrlimit;
 use nix::sys::stat::{Mode, umask};
@@ -21,8 +22,12 @@ pub struct Surroundings {
 impl Surroundings {
     /// Fails if the working directory has been removed.
     pub fn capture() -> io::Result<Self> {
-        let mask = umask(Mode::all());
-        umask(mask);
+        // Reading it changes it for a moment, which another thread must not see.
+        static MASK: LazyLock<Mode> = LazyLock::new(|| {
+            let mask = umask(Mode::all());
+            umask(mask);
+            mask
+        });
         // A job that submits a job must not pass its own number of threads on.
         let own_cpus = env::var_os("ROTA_CPUS");
         let is_rotas = |(name, value): &(OsString, OsString)| {
@@ -30,7 +35,7 @@ impl Surroundings {
         };
         let variables = env::vars_os().filter(|variable| !is_rotas(variable)).collect();
         let ulimits = ULIMITS.into_iter().map(getrlimit).collect::<Result<_, _>>()?;
-        Ok(Self { workdir: env::current_dir()?.into(), umask: mask.bits(), variables, ulimits })
+        Ok(Self { workdir: env::current_dir()?.into(), umask: MASK.bits(), variables, ulimits })
     }
 
     pub fn environment(&self) -> Environment {

@@ -69,6 +69,8 @@ pub struct JobDetail {
     pub booked_nodes: Vec<String>,
     /// Since when neither a hold, nor another job, nor its start time has kept it back.
     pub eligible_at: Timestamp,
+    /// The task ran in one range with the task before it, and has the times of the whole range.
+    pub shares_times: bool,
     pub after: Dependencies,
     pub begin: Option<Timestamp>,
     pub voided: Option<Voided>,

@@ -165,9 +165,13 @@ impl<'a> Kept<'a> {
         if against.iter().any(|kept| !kept.amounts.is_empty()) {
             // A suspended task with no time for its return may be in line behind this very job.
             let in_line = ledger.returns().filter(|(due, _)| *due >= HORIZON);
-            let held: Vec<_> = in_line.filter_map(|(_, id)| ledger.grant(id)).flat_map(|it| it.holdings(policy)).collect();
+            let held: Vec<_> = in_line
+                .filter_map(|(_, id)| ledger.grant(id))
+                .flat_map(|it| it.holdings(policy))
+                .collect();
             let fits = |(meter, amount): Claim| {
-                let held: u64 = held.iter().filter(|((other, _), _)| *other == meter).map(|(_, has)| has).sum();
+                let held: u64 =
+                    held.iter().filter(|((other, _), _)| *other == meter).map(|(_, has)| has).sum();
                 let taken = held + kept_for_good(against.iter().copied(), &meter);
                 ledger.capacity(&meter).saturating_sub(taken) >= amount
             };

@@ -262,6 +262,9 @@ pub(crate) fn detail(
             .map(|part| ledger.node_name(part.node))
             .collect(),
         eligible_at: job.waiting_since,
+        shares_times: task
+            .and_then(|task| job.lap_of(task).zip(job.lap_of(task.checked_sub(1)?)))
+            .is_some_and(|(own, before)| std::ptr::eq(own, before)),
         comment: job.spec.comment.clone(),
         terms: job.spec.terms.clone(),
         origin: job.spec.origin.clone(),

@@ -1,0 +1,5 @@
+//! Watching a cluster: for a person, for Prometheus, and for a script.
+
+pub mod events;
+pub mod metrics;
+pub mod top;
