@@ -25,7 +25,7 @@ type Column = (&'static str, fn(&Line) -> Option<String>);
 
 #[rustfmt::skip]
 const COLUMNS: [Column; 15] = [
-    ("Jobs", |it| Some(it.jobs.to_string())),
+    ("Ended", |it| Some(it.jobs.to_string())),
     ("At once", |it| it.share_started_at_once.map(percent)),
     ("Mean wait", |it| (it.started > 0).then(|| span(it.mean_wait_seconds))),
     ("Expired", |it| it.share_expired_waiting.filter(|share| *share > 0.0).map(percent)),

@@ -37,7 +37,7 @@ async function refresh() {
   return true;
 }
 
-for (let pause = PERIOD_MS; ; ) {
+for (let pause = PERIOD_MS; ;) {
   await new Promise((resolve) => setTimeout(resolve, pause));
   if (document.hidden) continue;
   const began = performance.now();

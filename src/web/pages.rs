@@ -255,7 +255,7 @@ fn licenses(client: &mut Client, _: &Token) -> Result<Html> {
     Ok(html! {
         (staleness(&reading))
         @if reading.value.is_empty() {
-            section .card { (empty("The policy has no licenses. To count four MATLAB seats:", "echo 'licenses.matlab.total = 4' | rota policy apply -")) }
+            section .card { (empty("The policy has no licenses. To count four MATLAB seats, add this line at its top:", "licenses.matlab.total = 4")) }
         }
         @for view in &reading.value {
             (card(&view.license.name, html! {
@@ -282,7 +282,7 @@ fn shares(client: &mut Client, _: &Token) -> Result<Html> {
             }))
             (card("Fair share", html! {
                 (table(&show::shares::rows(&reading.value)))
-                p .quiet { "Whoever holds and has used least for their weight goes next." }
+                p .quiet { "A user holds their largest share of any one thing, like CPUs or a license. Whoever holds less than is due goes first." }
             }))
         }
     })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rota_ledger::{
     Cell, Claim, Command, Grant, HORIZON, Job, Keep, Ledger, Meter, Part, Shape, Taker,
 };
-use rota_model::{Figure, JobId, Measure, Order, Outlook, Reason, TaskSet, Timestamp};
+use rota_model::{Demand, Figure, JobId, Measure, Order, Outlook, Reason, TaskSet, Timestamp};
 
 use crate::candidate::Candidate;
 use crate::forecast::forecast;
@@ -90,7 +90,10 @@ impl Reasons {
     /// What each kind of job that could start is waiting for, and how many tasks it has.
     pub fn lacks(&self) -> Vec<(Cell, Figure, u64)> {
         let (ledger, boxes) = (&self.ledger, Boxes::new(&self.ledger, &self.cluster));
-        let most_idle = boxes.free(ledger).map(|free| free.cpus).max().unwrap_or(0);
+        let has_idle_cpus = |demand: &Demand| {
+            boxes.free(ledger).filter(|free| free.cpus >= demand.cpus.unwrap_or(1)).count()
+                >= demand.nodes as usize
+        };
         let lack = |job: &Job, tasks: u64| {
             let known = self.booked.get(&job.id).or_else(|| self.by_shape.get(&job.shape));
             let topic = known.map_or_else(
@@ -99,7 +102,7 @@ impl Reasons {
             );
             (
                 Cell::of(&job.shape, None),
-                Figure::Lacked(topic.into(), most_idle >= job.shape.demand.cpus.unwrap_or(1)),
+                Figure::Lacked(topic.into(), has_idle_cpus(&job.shape.demand)),
                 tasks,
             )
         };

@@ -63,7 +63,7 @@ impl Ledger {
             .chain(limited.into_iter().flatten());
         let cpu = (
             Figure::Used(Measure::Cpus),
-            if time.is_zero() { 0 } else { millis(progress.usage.cpu_time) },
+            millis(progress.usage.cpu_time.min(time.saturating_mul(charge.cpus))),
         );
         self.tell(Cell::of(&grant.shape, Some(grant.node)), entries.chain([cpu]));
     }
