@@ -88,9 +88,21 @@ pub struct Web {
 }
 
 pub fn parse_past(text: &str) -> Result<Since, &'static str> {
+    let text = text.trim().to_lowercase();
+    let days_ago =
+        |days: i64| (jiff::ZonedDateTime::now().date() - jiff::Span::new().days(days)).to_string();
+    let text = &match text.as_str() {
+        "now" => "0s".into(),
+        "today" => days_ago(0),
+        "yesterday" => days_ago(1),
+        _ if let Some(Ok(years)) = text.strip_suffix('y').map(str::parse::<u8>) => {
+            format!("{}d", u32::from(years) * 365)
+        }
+        _ => text,
+    };
     let is_date = text.find('-') == Some(4);
     // A bare number would be minutes, where a year or days were meant.
-    let has_unit = text.trim_end().ends_with(char::is_alphabetic);
+    let has_unit = text.ends_with(char::is_alphabetic);
     match (parse_moment(text), parse_duration(text)) {
         (Ok(Moment::At(time)), _) if is_date => Ok(Since::At(time)),
         (_, Ok(span)) if has_unit => Ok(Since::Ago(span)),

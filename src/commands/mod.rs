@@ -1,6 +1,7 @@
 mod control;
 mod demo;
 pub mod inside;
+pub mod jobs;
 mod licenses;
 mod logs;
 mod node;
@@ -16,11 +17,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use rota_client::{Client, Listing};
+use rota_client::Client;
 use rota_model::Audience;
-use rota_model::api::{Query, Verb};
+use rota_model::api::Verb;
 
 pub use self::inside::step::rsh;
 use crate::cli::{Command, PolicyCommand, SlurmCommand};
@@ -54,13 +54,7 @@ pub fn run(command: Command) -> Result {
         }
         Command::Jump { target, reason } => connect()?.jump(target.id, reason)?,
         Command::Licenses { command, form } => return licenses::licenses(command, &form),
-        Command::Jobs { all, user, form } => {
-            let (users, ended_within) = (Vec::from_iter(user), all.then_some(Duration::MAX));
-            let Listing { jobs, missing } =
-                connect()?.jobs(Query { users, ended_within, ..Query::default() })?;
-            show::reading(&jobs, &form, show::jobs::table, show::json::jobs)?;
-            show::warn_if_missing(missing);
-        }
+        Command::Jobs { all, user, form } => jobs::jobs(all, user, &form)?,
         Command::Job { target, form } => {
             show::reading(
                 &connect()?.job(target)?,

@@ -13,7 +13,9 @@ use ratatui::prelude::*;
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, Wrap};
 use rota_client::Client;
 use rota_model::api::{Query, Reading};
-use rota_model::{JobState, JobView, Measure, Status};
+use rota_model::{JobView, Measure, Status};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::commands::connect;
 use crate::error::{Error, Result};
@@ -26,6 +28,7 @@ const BAR_WIDTH: usize = 10;
 enum News {
     View(Result<Box<View>>),
     Input(Event),
+    Signal,
 }
 
 struct View {
@@ -42,8 +45,10 @@ pub fn top() -> Result<()> {
     }
     let (mut client, (tell, news)) = (connect()?, mpsc::channel());
     client.on_outage = || {};
+    let (mut signals, keys, on_signal) =
+        (Signals::new([SIGHUP, SIGINT, SIGTERM])?, tell.clone(), tell.clone());
+    thread::spawn(move || signals.forever().next().map(|_| on_signal.send(News::Signal)));
     let mut terminal = ratatui::try_init()?;
-    let keys = tell.clone();
     thread::spawn(move || {
         std::iter::from_fn(|| event::read().ok()).try_for_each(|it| keys.send(News::Input(it)).ok())
     });
@@ -74,6 +79,7 @@ fn follow(terminal: &mut DefaultTerminal, news: &Receiver<News>) -> io::Result<(
                 _ => {}
             },
             News::Input(_) => {}
+            News::Signal => break,
         }
         skipped = view.as_ref().map_or(0, |view| skipped.min(view.jobs.len().saturating_sub(1)));
         terminal.draw(|frame| match &view {
@@ -92,7 +98,7 @@ impl View {
     fn fetch(client: &mut Client) -> Result<Box<Self>> {
         let mut jobs =
             client.jobs(Query { most: Some(MOST_WAITING), ..Query::default() })?.jobs.value;
-        jobs.sort_by_key(|job| matches!(job.state, JobState::Pending | JobState::Held));
+        jobs.sort_by_key(|job| job.state.is_waiting());
         Ok(Box::new(Self { status: client.status()?, jobs }))
     }
 
@@ -142,8 +148,7 @@ impl View {
                     .block(pane("Jobs")),
                 queue,
             ),
-            false => frame
-                .render_widget(self.queue(skipped, queue.height.into()).block(pane("Jobs")), queue),
+            false => frame.render_widget(self.queue(skipped, queue).block(pane("Jobs")), queue),
         }
         frame.render_widget(
             format!("q quits  ↑ ↓ PgUp PgDn scroll  Up to {MOST_WAITING} waiting jobs are listed.")
@@ -176,14 +181,15 @@ impl View {
             .header(Row::new(["NODE", "STATE", "ROLE", "CPUS", "MEMORY", "GPUS"]).dim())
     }
 
-    fn queue(&self, skipped: usize, height: usize) -> Table<'_> {
-        let rows = self.jobs.iter().skip(skipped).take(height).map(|job| {
+    fn queue(&self, skipped: usize, area: Rect) -> Table<'_> {
+        let wide = |length| Length(if area.width < 70 { 0 } else { length });
+        let rows = self.jobs.iter().skip(skipped).take(area.height.into()).map(|job| {
             let mut cells =
                 jobs::row(job, self.status.at).map(|text| Cell::from(plain(&text).into_owned()));
             cells[3] = tinted(job.state.name());
             Row::new(cells)
         });
-        Table::new(rows, [Length(7), Fill(2), Length(9), Length(9), Length(8), Length(8), Fill(3)])
+        Table::new(rows, [Length(7), Fill(2), wide(9), Length(9), wide(8), wide(8), Fill(3)])
             .header(Row::new(jobs::TITLES).dim())
     }
 
@@ -191,12 +197,11 @@ impl View {
     fn reasons(&self) -> Vec<Line<'static>> {
         let mut counts = BTreeMap::<_, u32>::new();
         for job in &self.jobs {
-            let is_waiting = |state: &JobState| matches!(state, JobState::Pending | JobState::Held);
             let tasks: u32 =
-                job.tasks.as_ref().map_or(u32::from(is_waiting(&job.state)), |tally| {
+                job.tasks.as_ref().map_or(u32::from(job.state.is_waiting()), |tally| {
                     tally
                         .iter()
-                        .filter(|(state, _)| is_waiting(state))
+                        .filter(|(state, _)| state.is_waiting())
                         .map(|(_, count)| count)
                         .sum()
                 });

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use rota_client::Client;
-use rota_model::api::Query;
+use rota_model::api::{Query, Reading};
 use rota_model::{Host, JobView, Timestamp};
 use rota_replay::{Record, Trace};
 
 use crate::cli::Period;
 use crate::error::Result;
 use crate::show;
+
+/// A job holds its place for up to so much longer than it runs.
+const OVERHEAD: Duration = Duration::from_secs(1);
 
 /// The jobs that ended in the period.
 pub fn read(client: &mut Client, period: &Period) -> Result<Trace> {
@@ -23,7 +26,7 @@ pub fn read(client: &mut Client, period: &Period) -> Result<Trace> {
     let groups = client.report(period.since, end)?.value.groups;
     let ended_within = Some(status.at.since(period.since.seen_from(status.at)));
     let query = Query { ended_within, by_task: true, with_detail: true, ..Query::default() };
-    let listing = client.jobs_as(query, |job| {
+    let listing = client.jobs_as(query, |Reading { value: job, .. }| {
         let shares_times = job.detail.as_ref().is_some_and(|detail| detail.shares_times);
         let is_wanted =
             job.state.is_final() && !shares_times && end.is_none_or(|end| job.ended_at < Some(end));
@@ -43,9 +46,10 @@ pub fn read(client: &mut Client, period: &Period) -> Result<Trace> {
 fn record(job: JobView) -> Option<Record> {
     let (detail, start) = (job.detail?, job.started_at?);
     let submit: Timestamp = detail.eligible_at.clamp(job.submitted_at.min(start), start);
-    // What it held its place for, unless some of that was lost to others.
     let held = job.ended_at?.since(start);
-    let run_time = if detail.preemptions > 0 { detail.run_time.min(held) } else { held };
+    let was_suspended = held > detail.run_time + OVERHEAD;
+    let run_time = if was_suspended { detail.run_time } else { held };
+    let given_way = if detail.preemptions > 0 { held - run_time } else { Duration::ZERO };
     Some(Record {
         number: job.number.0.cast_signed(),
         user: job.user.into(),
@@ -58,6 +62,6 @@ fn record(job: JobView) -> Option<Record> {
         is_attached: detail.is_attached,
         worth: detail.worth,
         peak_bytes: detail.usage.peak_bytes,
-        waited: start.since(submit) + (held - run_time),
+        waited: start.since(submit) + given_way,
     })
 }

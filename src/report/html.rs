@@ -25,8 +25,7 @@ pub fn document(summary: &Summary) -> Html {
 
 pub fn sections(summary: &Summary) -> Html {
     let total = &summary.total;
-    let most_submissions =
-        summary.submissions_by_hour.iter().flatten().flatten().copied().fold(1.0, f64::max);
+    let most_submissions = summary.most_submissions();
     html! {
         p .quiet { (period(summary)) }
         @if summary.users.is_empty() {

@@ -7,8 +7,8 @@ mod text;
 pub mod what_if;
 
 use std::io::{self, BufWriter, Write};
+use std::time::Duration;
 
-use jiff::tz::TimeZone;
 use rota_client::Client;
 use rota_model::Timestamp;
 use rota_model::api::Reading;
@@ -63,7 +63,7 @@ pub fn report(options: &Report) -> Result<()> {
 
 pub fn summarize(client: &mut Client, period: &Period) -> Result<Reading<Summary>> {
     let Reading { value, at, stale } = client.report(period.since, period.end()?)?;
-    Ok(Reading { value: Summary::new(&value, &TimeZone::system()), at, stale })
+    Ok(Reading { value: Summary::new(&value, &show::ZONE), at, stale })
 }
 
 pub fn json(summary: &Reading<Summary>, out: &mut dyn Write) -> io::Result<()> {
@@ -81,9 +81,11 @@ impl Period {
     fn end(&self) -> Result<Option<Timestamp>> {
         let now = cluster_time(jiff::Timestamp::now());
         let end = self.until.map(|until| until.seen_from(now));
-        match end.is_some_and(|end| end <= self.since.seen_from(now)) {
+        match end.unwrap_or(Timestamp(u64::MAX)).min(now + Duration::from_mins(1))
+            <= self.since.seen_from(now)
+        {
             true => Err(Error::Usage(
-                "the period ends before it begins; give an earlier --since".into(),
+                "the period ends before it begins, or lies ahead; give an earlier --since".into(),
             )),
             false => Ok(end),
         }

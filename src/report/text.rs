@@ -44,7 +44,7 @@ pub fn write(summary: &Summary, by: By, out: &mut dyn Write) -> io::Result<()> {
     });
     section(out, &["RESOURCE", "HELD", "OVER TIME"], uses)?;
     let (submissions, idle) = (&summary.submissions_by_hour, &summary.idle_cpu_share_by_hour);
-    let most = submissions.iter().flatten().flatten().copied().fold(1.0, f64::max);
+    let most = summary.most_submissions();
     let strip = |week: &Week, day: usize, most: f64| {
         week[day].iter().map(|cell| cell.map_or('·', |it| height(it / most))).collect()
     };

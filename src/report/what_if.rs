@@ -1,5 +1,6 @@
 //! A history, replayed as things are and as they might be.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::Path;
@@ -19,7 +20,8 @@ use crate::show::{self, table};
 
 const UNKNOWN: &str = "A replay cannot know what people would have submitted to a different cluster, or how fast \
     jobs would have run on other boxes. It has every box up throughout, every folder on every box, no reservation, no \
-    throttle on arrays, no load and no use of seats outside rota. A job arrives when its dependencies really let it go.";
+    throttle on arrays, no load and no use of seats outside rota. A job arrives when its dependencies really let it go, and \
+    short tasks that ran as one range count as one job.";
 
 pub fn what_if(options: &WhatIf) -> Result<()> {
     let other_policy = options.policy.as_deref().map(policy::read).transpose()?;
@@ -35,16 +37,28 @@ pub fn what_if(options: &WhatIf) -> Result<()> {
         license.total =
             license.total.or(current.as_ref().and_then(|it| it.licenses.get(name)?.total));
     }
-    options.seats.iter().try_for_each(|seats| set_seats(&mut policy, seats))?;
+    for seats in &options.seats {
+        if trace.jobs.iter().any(|job| job.demand.licenses.contains_key(&seats.license)) {
+            policy.licenses.entry(seats.license.clone()).or_default();
+        }
+        set_seats(&mut policy, seats)?;
+    }
     let mut changed = trace.clone();
     options
         .boxes
         .iter()
         .for_each(|&(count, size)| (0..count).for_each(|_| add_box(&mut changed, size)));
-    changed
-        .jobs
-        .iter_mut()
-        .for_each(|job| job.demand.licenses.retain(|name, _| policy.licenses.contains_key(name)));
+    let mut unlimited = BTreeSet::new();
+    for job in &mut changed.jobs {
+        let unknown =
+            job.demand.licenses.extract_if(.., |name, _| !policy.licenses.contains_key(name));
+        unlimited.extend(unknown.map(|(name, _)| name));
+    }
+    for name in &unlimited {
+        show::notice(format_args!(
+            "the policy has no license {name}, so any number of jobs may have it; count it with --seats {name}:N"
+        ));
+    }
 
     let mut before = Vec::new();
     let (after, refusal) = thread::scope(|scope| {
@@ -60,7 +74,8 @@ pub fn what_if(options: &WhatIf) -> Result<()> {
         (Comparison::new(&trace.jobs, &before, &after), io::stdout().lock());
     if options.form.json {
         let mut all = json!(comparison);
-        (all["skipped"], all["cannot_know"]) = (trace.skipped.into(), UNKNOWN.into());
+        (all["skipped"], all["unlimited_licenses"], all["cannot_know"]) =
+            (trace.skipped.into(), json!(unlimited), UNKNOWN.into());
         return Ok(show::json::write(&mut out, &all)?);
     }
     Ok(describe(&comparison, trace.skipped, refusal, &mut out)?)

@@ -14,11 +14,6 @@ use super::{local_time, table, tally, zoned};
 
 pub const TITLES: [&str; 7] = ["JOB", "NAME", "USER", "STATE", "TIME", "NODE", "NOTE"];
 
-pub fn table(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()> {
-    let rows = jobs.value.iter().map(|job| row(job, jobs.at));
-    table::write(out, &[TITLES.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>())
-}
-
 pub fn row(job: &JobView, now: Timestamp) -> [String; 7] {
     let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
     let failure = job.exit.filter(|_| job.state == JobState::Failed && job.tasks.is_none());

@@ -158,10 +158,6 @@ pub fn job(job: &Reading<JobView>, out: &mut dyn Write) -> io::Result<()> {
     write(out, &Job::of(&job.value, job.stale.is_some()))
 }
 
-pub fn jobs(jobs: &Reading<Vec<JobView>>, out: &mut dyn Write) -> io::Result<()> {
-    write(out, &jobs.value.iter().map(|job| Job::of(job, jobs.stale.is_some())).collect::<Vec<_>>())
-}
-
 pub fn status(reading: &Reading<Status>, out: &mut dyn Write) -> io::Result<()> {
     let Status { leader, node, nodes, licenses, tasks, spare_voters, warning, .. } = &reading.value;
     let card = |CardView { card, jobs, withheld }: &CardView| json!({ "uuid": card.uuid, "model": card.model, "memory_bytes": card.memory_bytes, "jobs": jobs, "withheld": withheld });

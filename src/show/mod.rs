@@ -11,8 +11,9 @@ pub mod table;
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 use rota_model::api::{Effects, Reading};
 use rota_model::{Tally, Timestamp, counted, listing};
 
@@ -20,6 +21,10 @@ use crate::cli::Form;
 
 /// The name that this process was called by, if that is not its own.
 pub static PROGRAM: OnceLock<&str> = OnceLock::new();
+
+/// Opening the database of zones takes as long as the rest of a command, and only `TZ` needs it.
+pub static ZONE: LazyLock<TimeZone> =
+    LazyLock::new(|| TimeZoneDatabase::none().try_system().unwrap_or_else(|_| TimeZone::system()));
 
 pub type Render<T> = fn(&Reading<T>, &mut dyn Write) -> io::Result<()>;
 
@@ -109,7 +114,7 @@ pub fn local_time(time: Timestamp) -> String {
 }
 
 pub fn zoned(time: Timestamp) -> jiff::ZonedDateTime {
-    moment(time).to_zoned_datetime(jiff::tz::TimeZone::system())
+    moment(time).to_zoned_datetime(ZONE.clone())
 }
 
 pub fn cluster_time(time: jiff::Timestamp) -> Timestamp {

@@ -12,18 +12,22 @@ pub fn write(out: &mut dyn Write, rows: &[impl AsRef<[String]>]) -> io::Result<(
     let mut widths = Vec::new();
     for row in rows.iter().map(AsRef::as_ref) {
         widths.resize(widths.len().max(row.len()), 0);
-        for (cell, width) in row.iter().zip(&mut widths) {
-            *width = plain(cell).width().clamp(*width, WIDEST_PADDING);
+        for (cell, widest) in row.iter().zip(&mut widths) {
+            *widest = width(&plain(cell)).clamp(*widest, WIDEST_PADDING);
         }
     }
-    let mut line = String::new();
+    let (mut line, spaces) = (String::new(), " ".repeat(WIDEST_PADDING + 2));
     for row in rows {
         line.clear();
-        for (cell, width) in row.as_ref().iter().map(|cell| plain(cell)).zip(&widths) {
+        for (cell, widest) in row.as_ref().iter().map(|cell| plain(cell)).zip(&widths) {
             line += &cell;
-            line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.width()) + 2));
+            line += &spaces[..widest.saturating_sub(width(&cell)) + 2];
         }
         writeln!(out, "{}", line.trim_end())?;
     }
     Ok(())
+}
+
+fn width(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.width() }
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -6,7 +7,7 @@ use clap::builder::FalseyValueParser;
 use nix::sys::signal::Signal;
 use nix::unistd::Uid;
 use rota_model::api::{Query, Verb};
-use rota_model::{Audience, Target, host_list, limits, parse_signal};
+use rota_model::{Audience, JobId, Target, host_list, limits, parse_signal};
 
 use super::job::{Job, parse_states};
 use super::words::{self, Id};
@@ -72,13 +73,15 @@ pub fn scancel(words: &[OsString]) -> Result {
     };
     let mut client = connect();
     let mut jobs = list(&mut client, query)?;
-    jobs.retain(|job| {
+    let is_meant = |job: &Job| {
         admits(&states, job.state())
             && admits(partition, job.partition())
             && admits(qos, job.qos())
             && admits(account, &job.account())
             && job.is_on_any(nodes)
-    });
+    };
+    let spared: BTreeSet<_> =
+        jobs.extract_if(.., |job| !is_meant(job)).map(|job| job.view.target.id).collect();
     let kill = Signal::SIGKILL as u8;
     let signal = options.signal.filter(|signal| *signal != kill || *batch || *full);
     if let (Some(_), Some(id), []) = (signal, ids.first(), &jobs[..]) {
@@ -110,8 +113,7 @@ pub fn scancel(words: &[OsString]) -> Result {
                 .try_for_each(|job| client.signal(job.view.target, signal, audience))?;
         }
         None => {
-            let is_by_task = !states.is_empty() || !nodes.is_empty();
-            let targets = targets(jobs, &whole, is_by_task);
+            let targets = targets(jobs, &whole, &spared);
             targets
                 .chunks(limits::TARGETS_PER_REQUEST)
                 .try_for_each(|some| client.control(Verb::Cancel, some.into()).map(drop))?;
@@ -121,12 +123,14 @@ pub fn scancel(words: &[OsString]) -> Result {
 }
 
 /// Whole arrays, unless some of their tasks were picked.
-fn targets(jobs: Vec<Job>, ids: &[&Id], is_by_task: bool) -> Vec<Target> {
-    let named: std::collections::BTreeSet<_> =
+fn targets(jobs: Vec<Job>, ids: &[&Id], spared: &BTreeSet<JobId>) -> Vec<Target> {
+    let named: BTreeSet<_> =
         ids.iter().filter(|id| id.target.index.is_none()).map(|id| id.target.id).collect();
     let mut targets: Vec<_> = (jobs.into_iter())
         .flat_map(|job| {
-            match !is_by_task && (ids.is_empty() || named.contains(&job.view.target.id)) {
+            match !spared.contains(&job.view.target.id)
+                && (ids.is_empty() || named.contains(&job.view.target.id))
+            {
                 true => vec![job.view.target.id.into()],
                 false => job.tasks().iter().map(|task| task.view.target).collect(),
             }

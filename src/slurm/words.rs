@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use jiff::ZonedDateTime;
-use jiff::tz::TimeZone;
 use nix::unistd::{Group, Uid, User};
 use rota_model::units::parse_duration;
 use rota_model::{Moment, Target, Timestamp, host_list};
@@ -13,17 +12,16 @@ use super::job::{Job, Step};
 use crate::cli::parse_moment;
 use crate::commands::inside::step::Allocation;
 use crate::error::{Error, Result};
-use crate::show::{cluster_time, moment};
+use crate::show::{cluster_time, zoned};
 
 pub const NULL: &str = "(null)";
 const STANDARD_TIME: &str = "%Y-%m-%dT%H:%M:%S";
 
-static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 static TIME_FORMAT: LazyLock<String> =
     LazyLock::new(|| std::env::var("SLURM_TIME_FORMAT").unwrap_or_default());
 
 pub fn time(time: Option<Timestamp>, otherwise: &str) -> String {
-    let Some(time) = time.map(|time| moment(time).to_zoned_datetime(ZONE.clone())) else {
+    let Some(time) = time.map(zoned) else {
         return otherwise.into();
     };
     let form = match TIME_FORMAT.as_str() {

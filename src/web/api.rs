@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::Path as FilePath;
-use std::time::Duration;
 
 use axum::Router;
 use axum::extract::rejection::JsonRejection;
@@ -13,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use rota_client::Client;
 use rota_model::Target;
-use rota_model::api::{self, Reading, Verb};
+use rota_model::api::{Reading, Verb};
 use serde::{Deserialize, Serialize};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::{IntoParams, OpenApi, ToSchema};
@@ -22,6 +21,7 @@ use utoipa_axum::routes;
 
 use super::{status_of, with_client};
 use crate::cli::{self, USUAL_PERIOD, parse_past};
+use crate::commands::jobs;
 use crate::commands::submit::{Draft, prepare_script};
 use crate::error::{Error, Result};
 use crate::show::{Render, json, seats};
@@ -130,10 +130,15 @@ async fn answer<T: 'static, E: Into<Error>>(
     render: Render<T>,
     read: impl FnOnce(&mut Client) -> Result<Reading<T>, E> + Send + 'static,
 ) -> Result<Response> {
-    let body = with_client(move |client| {
+    as_json(move |client, body| Ok(render(&read(client).map_err(Into::into)?, body)?)).await
+}
+
+async fn as_json(
+    write: impl FnOnce(&mut Client, &mut Vec<u8>) -> Result<()> + Send + 'static,
+) -> Result<Response> {
+    let body = with_client(|client| {
         let mut body = Vec::new();
-        render(&read(client).map_err(Into::into)?, &mut body)?;
-        Ok(body)
+        write(client, &mut body).map(|()| body)
     });
     Ok(([(CONTENT_TYPE, "application/json")], body.await?).into_response())
 }
@@ -165,12 +170,10 @@ async fn report(Query(period): Query<Period>) -> Result<Response> {
 /// The unfinished jobs
 #[utoipa::path(get, path = "/api/jobs", params(Filter), responses((status = OK, description = "In order of id", body = [json::Job])))]
 async fn jobs(Query(Filter { all, user }): Query<Filter>) -> Result<Response> {
-    let query = api::Query {
-        users: Vec::from_iter(user),
-        ended_within: all.filter(|all| *all).and(Some(Duration::MAX)),
-        ..api::Query::default()
-    };
-    answer(json::jobs, |client| client.jobs(query).map(|listing| listing.jobs)).await
+    as_json(move |client, body| {
+        jobs::as_json(client, jobs::query(all.unwrap_or(false), user), body)
+    })
+    .await
 }
 
 /// One job, or one task like `12_5`
@@ -210,7 +213,12 @@ async fn control(Path((id, action)): Path<(String, Action)>) -> Result<StatusCod
     (status = GATEWAY_TIMEOUT, description = "The outcome is unknown", body = Problem),
 ))]
 async fn submit(job: Result<Json<NewJob>, JsonRejection>) -> Result<(StatusCode, Json<Submitted>)> {
-    let Json(job) = job.map_err(|rejection| Error::Usage(rejection.body_text()))?;
+    let Json(job) = job.map_err(|rejection| {
+        Error::Usage(format!(
+            "{}; send up to 2 MiB, as /api/openapi.json describes",
+            rejection.body_text()
+        ))
+    })?;
     let id = with_client(|client| job.draft()?.send(client, Client::submit)).await?;
     Ok((StatusCode::CREATED, Json(Submitted { id: id.0 })))
 }
@@ -222,10 +230,17 @@ impl NewJob {
         command.first().ok_or_else(|| Error::Usage("give a `script` or a `command`".into()))?;
         let script =
             self.script.map(|text| prepare_script(FilePath::new("script"), text.as_bytes(), true));
-        Ok(Draft::new(
+        let draft = Draft::new(
             command,
             script.transpose()?,
             script::parse(&self.options).map_err(Error::Usage)?,
-        ))
+        );
+        if draft.waits() {
+            Err(Error::Usage(
+                "the API does not wait; leave out --wait, and ask for the job's state".into(),
+            ))
+        } else {
+            Ok(draft)
+        }
     }
 }

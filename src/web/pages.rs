@@ -122,7 +122,7 @@ fn queue(client: &mut Client, token: &Token) -> Result<Html> {
     let mut ended: Vec<_> = jobs.extract_if(.., |job| job.state.is_final()).collect();
     ended.sort_by_key(|job| std::cmp::Reverse(job.ended_at));
     let (waiting, running): (Vec<_>, Vec<_>) =
-        jobs.into_iter().partition(|job| matches!(job.state, JobState::Pending | JobState::Held));
+        jobs.into_iter().partition(|job| job.state.is_waiting());
     let Status { nodes, tasks, leader, .. } = &reading.value;
     let count = |state| tasks.get(&state).copied().unwrap_or(0);
     let (used, capacity): (Resources, Resources) =
@@ -243,11 +243,11 @@ fn job(client: &mut Client, token: &Token, target: Target) -> Result<Html> {
 /// A progress bar leaves only its last state, and colors nothing.
 fn as_on_screen(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output);
-    let lines = text
-        .lines()
-        .map(|line| line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default());
-    plain_lines(&anstream::adapter::strip_str(&lines.collect::<Vec<_>>().join("\n")).to_string())
-        .into()
+    let lines = text.lines().map(|line| {
+        let last = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+        format!("{}\n", anstream::adapter::strip_str(last))
+    });
+    plain_lines(&lines.collect::<String>()).into()
 }
 
 fn licenses(client: &mut Client, _: &Token) -> Result<Html> {

@@ -81,6 +81,29 @@ fn a_report_has_the_true_figures_on_every_node_and_through_a_failover() {
 }
 
 #[test]
+fn a_throttle_is_no_wait_a_suspension_no_work_and_idle_time_counts() {
+    let lab = Lab::of(1);
+    lab.policy("licenses.matlab.total = 1");
+    lab.ended(1, &lab.submit(1, "--array 1-3%1 --no-requeue --license matlab", "sleep 0.6"));
+    let id = lab.submit(1, "--time 10s", &format!("echo >began; {GATE}"));
+    lab.await_lines("began", 1);
+    lab.rota(1, &format!("suspend {id}")).ok();
+    let report = || lab.rota(1, "report --json").json();
+    until("the seat to have been idle for most of the time", || {
+        report()["resources"][2]["share"].as_f64().unwrap() < 0.4
+    });
+    lab.open_gate();
+    lab.rota(1, &format!("resume {id}")).ok();
+    let job = lab.ended(1, &id);
+    let total = report()["total"].take();
+    assert_eq!(total["share_started_at_once"], 1.0);
+    assert!(
+        total["share_of_time_limit_used"].as_f64().unwrap() * 10.0
+            < seconds(&job, "started_at", "ended_at") / 2.0
+    );
+}
+
+#[test]
 fn a_replay_has_the_real_waits_and_tells_a_seat_from_a_box() {
     let lab = Lab::of(3);
     lab.rota(1, "what-if").fails(2, "no job ran");

@@ -270,7 +270,7 @@ impl Client {
 
     /// In order of id.
     pub fn jobs(&mut self, query: Query) -> Result<Listing> {
-        let mut listing = self.jobs_as(query, Some)?;
+        let mut listing = self.jobs_as(query, |job| Some(job.value))?;
         listing.jobs.value.sort_by_key(|job| job.target.id);
         Ok(listing)
     }
@@ -279,7 +279,7 @@ impl Client {
     pub fn jobs_as<T>(
         &mut self,
         query: Query,
-        convert: impl Fn(JobView) -> Option<T>,
+        convert: impl Fn(Reading<JobView>) -> Option<T>,
     ) -> Result<Listing<T>> {
         let request = Request::Jobs(query);
         self.converse(PATIENCE, |connection| {
@@ -289,8 +289,15 @@ impl Client {
                 match next(connection)? {
                     Reply::Missing(count) => missing = count,
                     Reply::Jobs(Reading { value, at, stale }) => {
-                        let jobs = jobs.get_or_insert(Reading { value: Vec::new(), at, stale });
-                        jobs.value.extend(value.into_iter().filter_map(&convert));
+                        let label = |value| Reading { value, at, stale: stale.clone() };
+                        let kept = value.into_iter().map(label).filter_map(&convert);
+                        jobs.get_or_insert_with(|| Reading {
+                            value: Vec::new(),
+                            at,
+                            stale: stale.clone(),
+                        })
+                        .value
+                        .extend(kept);
                     }
                     _ => return Ok(Listing { jobs: jobs.ok_or(ClientError::Confused)?, missing }),
                 }

@@ -125,10 +125,7 @@ impl Ledger {
             self.close_hour(opened, opened + HOUR);
             self.age_pages(opened + HOUR);
         }
-        // An idle cluster's figures then do not depend on when it last wrote anything.
-        if !self.state.grants.is_empty() {
-            self.measure(time);
-        }
+        self.measure(time);
     }
 
     fn measure(&mut self, time: Timestamp) {
@@ -214,9 +211,7 @@ impl Ledger {
     /// As of `now`.
     pub fn report_on(&self, period: Range<Timestamp>, now: Timestamp) -> Report {
         let mut ledger = self.at(now);
-        let (opened, measured_at) =
-            (ledger.state.annals.opened_at, ledger.state.annals.measured_at);
-        opened.into_iter().for_each(|opened| ledger.close_hour(opened, measured_at));
+        ledger.state.annals.opened_at.inspect(|opened| ledger.close_hour(*opened, now));
         let Annals { pages, hours, .. } = &ledger.state.annals;
         let mut report = Report {
             period: floor(period.start, HOUR)

@@ -18,6 +18,8 @@ pub type Queue = OrdSet<(Timestamp, JobId)>;
 pub(crate) struct Index {
     /// The startable jobs that are not booked, by user.
     pub queues: OrdMap<Arc<str>, OrdMap<Arc<Shape>, Queue>>,
+    /// The tasks of the jobs that have no grant: those that are not held, and those that are.
+    pub idle: OrdMap<Arc<Shape>, [u64; 2]>,
     /// By their start.
     pub bookings: OrdSet<(Timestamp, JobId)>,
     /// The jobs that may not begin yet, by when they may.
@@ -53,6 +55,7 @@ pub(crate) struct Filing {
     place: Option<(Arc<Shape>, Timestamp)>,
     booking: Option<(Arc<Shape>, Arc<Booking>)>,
     unfinished: Option<(Arc<Shape>, u32)>,
+    idle: Option<(Arc<Shape>, [u32; 2])>,
     alarm: Option<Timestamp>,
     expiry: Option<Timestamp>,
     watches: Watched,
@@ -72,6 +75,10 @@ impl Filing {
                 .then(|| (shape(), job.waiting_since)),
             booking: job.booking.clone().map(|booking| (shape(), booking)),
             unfinished: is_counted.then(|| (shape(), job.unfinished())),
+            idle: job.grants.is_empty().then(|| {
+                let held = job.queued.and(&job.hold).len();
+                (shape(), [job.queued.len() - held, held])
+            }),
             alarm: job.is_early.then_some(job.waiting_since),
             expiry: job.expiry(),
             watches: job.gate.as_ref().map(|gate| gate.open.clone()).unwrap_or_default(),
@@ -104,11 +111,8 @@ fn change<K: Ord + Clone, V: Clone + Default>(
     }
 }
 
-impl Gauge {
-    fn count(&mut self, amount: u64, is_in: bool) {
-        self.used =
-            if is_in { self.used.wrapping_add(amount) } else { self.used.wrapping_sub(amount) };
-    }
+fn count(sum: &mut u64, amount: u64, is_in: bool) {
+    *sum = if is_in { sum.wrapping_add(amount) } else { sum.wrapping_sub(amount) };
 }
 
 impl Index {
@@ -146,8 +150,16 @@ impl Index {
         }
         for ((shape, tasks), is_in) in changes(&old.unfinished, &new.unfinished) {
             for (meter, _) in shape.queue_meters(policy) {
-                self.adjust(&meter, |gauge| gauge.count((*tasks).into(), is_in));
+                self.adjust(&meter, |gauge| count(&mut gauge.used, (*tasks).into(), is_in));
             }
+        }
+        for ((shape, tasks), is_in) in changes(&old.idle, &new.idle) {
+            change(&mut self.idle, shape, |sums| {
+                sums.iter_mut()
+                    .zip(tasks)
+                    .for_each(|(sum, tasks)| count(sum, (*tasks).into(), is_in));
+                *sums == [0; 2]
+            });
         }
         changes(&old.alarm, &new.alarm)
             .for_each(|(at, is_in)| set(&mut self.alarms, (*at, id), is_in));
@@ -180,7 +192,7 @@ impl Index {
         }
         for ((meter, _), amount) in grant.holdings(policy).filter(|(_, has)| *has > 0) {
             self.adjust(&meter, |gauge| {
-                gauge.count(amount, is_in);
+                count(&mut gauge.used, amount, is_in);
                 _ = if is_in {
                     gauge.running.insert(key, amount)
                 } else {

@@ -9,6 +9,7 @@ use rota_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::stopwatch::Stopwatch;
 use crate::{Booking, Caller, Gate, Grant, NewJob, Shape};
 
 /// A task that loses its box this many times is not tried again: it may be the cause.
@@ -35,6 +36,8 @@ pub struct Job {
     pub is_early: bool,
     /// Time spent held, or waiting for other jobs, earns no place in the queue.
     pub waiting_since: Timestamp,
+    /// For how long nothing of its own has kept it back, a throttle included.
+    pub(crate) waited: Stopwatch,
     pub booking: Option<Arc<Booking>>,
     /// The last promise that was not kept.
     pub voided: Option<Box<Voided>>,
@@ -84,6 +87,8 @@ pub struct Lap {
     tasks: u32,
     pub started_at: Timestamp,
     pub ended_at: Timestamp,
+    /// Less the time for which they were suspended.
+    pub run_time: Duration,
     /// Of each.
     pub usage: Usage,
 }
@@ -117,6 +122,7 @@ impl Job {
             gate: None,
             is_early: begin > now,
             waiting_since: begin.max(now),
+            waited: Stopwatch::Stopped { millis: 0 },
             booking: None,
             voided: None,
             jump: None,
@@ -271,7 +277,13 @@ impl Job {
         {
             self.laps.insert(
                 run.start,
-                Lap { tasks: run.len() as u32, started_at: grant.granted_at, ended_at: now, usage },
+                Lap {
+                    tasks: run.len() as u32,
+                    started_at: grant.granted_at,
+                    ended_at: now,
+                    run_time: grant.run_time(now),
+                    usage,
+                },
             );
         }
     }

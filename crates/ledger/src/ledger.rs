@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,7 +72,19 @@ pub(crate) struct Counters {
 }
 
 impl From<State> for Ledger {
-    fn from(state: State) -> Self {
+    fn from(mut state: State) -> Self {
+        // What jobs had shared, they have read one by one.
+        let mut shapes = BTreeSet::<Arc<Shape>>::new();
+        let jobs = std::mem::take(&mut state.jobs).into_iter().map(|(id, mut job)| {
+            match shapes.get(&job.shape) {
+                Some(known) => {
+                    Arc::get_mut(&mut job).into_iter().for_each(|job| job.shape = known.clone())
+                }
+                None => _ = shapes.insert(job.shape.clone()),
+            }
+            (id, job)
+        });
+        state.jobs = jobs.collect();
         Self { index: Index::of(&state), state, ..Self::default() }
     }
 }
@@ -284,6 +296,29 @@ impl Ledger {
         tally.insert(JobState::Suspended, suspended);
         tally.retain(|_, count| *count > 0);
         tally
+    }
+
+    /// Each user's unfinished tasks. It does not take longer for a longer queue.
+    pub fn tallies(&self) -> BTreeMap<&str, Tally> {
+        let mut tallies = BTreeMap::<_, Tally>::new();
+        let idle = self.index.idle.iter().map(|(shape, tasks)| {
+            let tasks = tasks.map(|count| count.try_into().unwrap_or(u32::MAX));
+            (&*shape.user, [JobState::Pending, JobState::Held].into_iter().zip(tasks).collect())
+        });
+        let busy: BTreeSet<_> = self.grants().map(|(_, grant)| grant.job).collect();
+        let busy = busy
+            .into_iter()
+            .filter_map(|id| self.job(id))
+            .map(|job| (&*job.owner, self.tally(job)));
+        for (user, tally) in idle.chain(busy) {
+            for (state, count) in
+                tally.into_iter().filter(|(state, count)| !state.is_final() && *count > 0)
+            {
+                let sum = tallies.entry(user).or_default().entry(state).or_default();
+                *sum = sum.saturating_add(count);
+            }
+        }
+        tallies
     }
 
     /// Whether a node that is going must stay for its jobs.

@@ -23,6 +23,7 @@ mod meters;
 mod replies;
 mod seats;
 mod shape;
+mod stopwatch;
 mod streaks;
 mod suspension;
 #[cfg(test)]

@@ -41,6 +41,10 @@ impl JobState {
         !matches!(self, Self::Pending | Self::Held | Self::Running | Self::Suspended)
     }
 
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::Pending | Self::Held)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Pending => "pending",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_ledger::{Ledger, Meter};
-use rota_model::{JobState, ShareView};
+use rota_model::{JobState, ShareView, Tally};
 
 use crate::candidate::Candidate;
 use crate::pass::{Cluster, Pass};
@@ -125,16 +125,14 @@ pub fn shares(ledger: &Ledger, cluster: &Cluster) -> Vec<ShareView> {
         pass.rivals.iter().zip(pass.standings()).filter(|(_, standing)| standing.backlog > 0);
     let dues: BTreeMap<&str, _> =
         rivals.map(|((user, _), standing)| (&**user, standing.due)).collect();
-    let mut tasks = BTreeMap::<&str, [u32; 2]>::new();
-    for job in ledger.jobs() {
-        let (counts, tally) = (tasks.entry(&job.owner).or_default(), job.tally());
-        for (count, state) in counts.iter_mut().zip([JobState::Running, JobState::Pending]) {
-            *count = count.saturating_add(tally.get(&state).copied().unwrap_or(0));
-        }
-    }
+    let counts = |tally: &Tally| {
+        let count = |state| tally.get(&state).copied().unwrap_or(0);
+        [count(JobState::Running) + count(JobState::Suspended), count(JobState::Pending)]
+    };
+    let tallies = ledger.tallies();
     let views = ledger.accounts().filter_map(|(user, account)| {
         let past = account.past(ledger.now(), ledger.policy().half_life).fraction();
-        let [running, waiting] = tasks.get(user).copied().or((past > 0.0).then_some([0; 2]))?;
+        let [running, waiting] = tallies.get(user).map(counts).or((past > 0.0).then_some([0; 2]))?;
         Some(ShareView {
             user: user.into(),
             weight: ledger.policy().weight(user, &account.groups),

@@ -236,8 +236,11 @@ impl<'a> Replay<'a> {
         grant.parts.iter().for_each(|part| {
             _ = self.cluster.samples.entry(part.node).or_default().held_bytes.remove(&id)
         });
-        let exit =
-            Progress::exited(TaskSet::one(0), Exit::Code(0), grant.run_time(self.ledger.now()));
+        let exit = Progress::exited(
+            TaskSet::one(0),
+            Exit::Code(0),
+            self.ledger.now().since(grant.granted_at),
+        );
         let reports =
             self.ledger.reports_of_end(id, &if is_done { exit } else { Progress::unknown() });
         reports.iter().for_each(|report| _ = self.ledger.execute(report));

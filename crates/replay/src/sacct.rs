@@ -66,10 +66,13 @@ fn record(row: &BTreeMap<&str, &str>) -> Option<Record> {
         .flat_map(|list| list.split(','))
         .filter_map(|item| item.split_once('='))
         .collect();
-    let count = |key, columns: &[&str]| {
-        tres.get(key).or(columns.iter().find_map(|name| row.get(name)))?.parse::<u32>().ok()
+    // None if it is there, and no count.
+    let count = |key, columns: &[&str], usual| {
+        tres.get(key)
+            .or(columns.iter().find_map(|name| row.get(name)))
+            .map_or(Some(usual), |text| text.parse::<u32>().ok())
     };
-    let nodes = count("node", &["nnodes"]).unwrap_or(1).max(1);
+    let nodes = count("node", &["nnodes"], 1)?.max(1);
     let bytes = tres
         .get("mem")
         .or(row.get("reqmem"))
@@ -80,8 +83,8 @@ fn record(row: &BTreeMap<&str, &str>) -> Option<Record> {
     });
     let demand = Demand {
         nodes,
-        cpus: Some(count("cpu", &["ncpus", "alloccpus"]).unwrap_or(1).div_ceil(nodes).max(1)),
-        gpus: count("gres/gpu", &[]).unwrap_or(0).div_ceil(nodes),
+        cpus: Some(count("cpu", &["ncpus", "alloccpus"], 1)?.div_ceil(nodes).max(1)),
+        gpus: count("gres/gpu", &[], 0)?.div_ceil(nodes),
         memory: bytes.map_or(Memory::Share, |bytes| Memory::Bytes(bytes / u64::from(nodes))),
         licenses: licenses.collect(),
         ..Demand::default()
@@ -91,7 +94,7 @@ fn record(row: &BTreeMap<&str, &str>) -> Option<Record> {
         .get("timelimit")
         .and_then(|text| parse_duration(text).ok())
         .filter(|limit| !limit.is_zero());
-    let run_time = time("end")?.since(start);
+    let run_time = time("end").filter(|end| *end >= start)?.since(start);
     Some(Record {
         user: (*row.get("user")?).into(),
         class: row.get("partition").and_then(|name| name.parse().ok()),

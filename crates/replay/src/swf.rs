@@ -79,7 +79,7 @@ impl Trace {
                 job.waited.as_secs(),
             );
             let (time, limit) = (
-                job.run_time.as_millis().div_ceil(1000),
+                job.run_time.as_secs().max(1),
                 job.limit.map_or(-1, |limit| limit.as_secs().cast_signed()),
             );
             let per_cpu = |bytes: u64| {

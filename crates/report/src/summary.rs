@@ -109,6 +109,11 @@ impl Lack {
 }
 
 impl Summary {
+    /// In any one hour of the week, and at least 1.
+    pub fn most_submissions(&self) -> f64 {
+        self.submissions_by_hour.iter().flatten().flatten().copied().fold(1.0, f64::max)
+    }
+
     pub fn new(report: &Report, zone: &TimeZone) -> Self {
         let all = report.subjects.get(&Subject::All).cloned().unwrap_or_default();
         let total = Line::new("all".into(), &all);

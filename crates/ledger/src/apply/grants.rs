@@ -45,7 +45,7 @@ impl Ledger {
             Some((*node, Outpost { boot: self.member(*node)?.host.boot, is_ready: false }))
         });
         let crew = Crew { outposts: outposts.collect(), ..Crew::default() };
-        let (wait, is_first_time) = (now.since(job.waiting_since), job.past_attempts(first).0 == 0);
+        let (wait, is_first_time) = (job.waited.read(now), job.past_attempts(first).0 == 0);
         let grant = Grant {
             range_wait: (tasks.len() > 1).then_some(wait),
             crew: (!others.is_empty()).then(|| crew.into()),
@@ -176,6 +176,12 @@ impl Ledger {
     fn conclude(&mut self, id: GrantId, mut grant: Grant, progress: &Progress, node: NodeId) {
         let is_attached = self.job(grant.job).is_some_and(|job| job.spec.io == Io::Attached);
         let (now, before) = (self.now(), grant.tasks.clone());
+        // A keeper counts from the start to the end.
+        let suspended_for = now.since(grant.granted_at).saturating_sub(grant.run_time(now));
+        let progress = &Progress {
+            run_time: progress.run_time.saturating_sub(suspended_for),
+            ..progress.clone()
+        };
         self.change_job(grant.job, |job| {
             settle(job, &mut grant, progress, now);
             if progress.ended {

@@ -115,7 +115,8 @@ impl Ledger {
         Ok(Outcome::Done)
     }
 
-    fn add_job(&mut self, job: Job, supply: impl Fn(&Digest) -> Option<Blob>) {
+    fn add_job(&mut self, mut job: Job, supply: impl Fn(&Digest) -> Option<Blob>) {
+        job.waited.set(job.is_startable(), self.now());
         self.state.usage.add(&job, supply);
         let policy = &self.state.policy;
         self.index.refile(job.id, &Filing::default(), &Filing::of(&job, policy), policy);
@@ -138,6 +139,7 @@ impl Ledger {
         let (before, was_held_back) = (Filing::of(job, policy), job.is_blocked() && !job.is_early);
         let was = (job.started_at.is_some(), job.ended_at.is_some());
         change(job);
+        job.waited.set(job.is_startable(), now);
         if was_held_back && !job.is_blocked() {
             job.waiting_since = now;
         }

@@ -133,7 +133,7 @@ impl Ledger {
     fn shape_for(&self, caller: &Caller, new: &NewJob) -> Arc<Shape> {
         let (user, groups) = (caller.user.as_str().into(), caller.groups.as_slice().into());
         let shape = Shape::new(&new.spec, user, groups, self.policy());
-        let known = self.index.queues.get(&shape.user).and_then(|own| own.get_key_value(&shape));
+        let known = self.index.idle.get_key_value(&shape);
         known.map_or_else(|| Arc::new(shape), |(known, _)| known.clone())
     }
 

@@ -1,11 +1,11 @@
 //! Listing jobs, a page at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rota_format::Sender;
 use rota_ledger::{Caller, Job, NEVER};
 use rota_model::api::{Failure, Query, Reply, Since};
-use rota_model::{JobView, Refusal, TaskSet, Timestamp};
+use rota_model::{JobId, JobView, Refusal, TaskSet, Timestamp};
 use rota_planner::Reasons;
 
 use super::{Halt, Session};
@@ -54,7 +54,19 @@ impl Session {
                 self.list_finished(&mut pages).await?;
             }
             pages.room = room;
-            for job in ledger.jobs() {
+            let mut jobs = ledger.jobs();
+            while pages.room > 0
+                && let Some(job) = jobs.next()
+            {
+                pages.add(job, None).await?;
+            }
+            let next = jobs.next().map_or(JobId(u64::MAX), |job| job.id);
+            let active = ledger
+                .grants()
+                .map(|(_, grant)| grant.job)
+                .chain(ledger.bookings().map(|(job, _)| job.id));
+            for id in active.collect::<BTreeSet<_>>().split_off(&next) {
+                let Some(job) = ledger.job(id) else { continue };
                 pages.add(job, None).await?;
             }
         } else {
@@ -109,12 +121,17 @@ impl Session {
 impl Pages<'_> {
     async fn add(&mut self, job: &Job, named: Option<&TaskSet>) -> Result<(), Halt> {
         let ledger = &self.read.ledger;
-        let is_counted = job.grants.is_empty() && job.booking.is_none();
-        if is_counted && self.room == 0 {
+        let is_active = !job.grants.is_empty() || job.booking.is_some();
+        if !is_active && self.room == 0 {
             return Ok(());
         }
         for (task, indexes) in views::rows(ledger, job, self.query, named, self.since) {
-            self.room = self.room.saturating_sub(is_counted.into());
+            if !is_active || task.is_some_and(|task| job.ending_of(task).is_some()) {
+                let Some(room) = self.room.checked_sub(1) else {
+                    if is_active { continue } else { break }
+                };
+                self.room = room;
+            }
             let mut view = views::job(ledger, job, task, Some(&self.reasons));
             views::note_absence(&mut view, self.read, job, task);
             view.detail =

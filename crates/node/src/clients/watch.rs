@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use super::{Halt, Session};
 use crate::node::changed;
+use crate::quorum::Read;
 use crate::views;
 
 /// Changes within this time are told as one.
@@ -17,8 +18,9 @@ const PAGE_JOBS: usize = 500;
 impl Session {
     /// The first page is empty, and says that nothing from then on is missed.
     pub(super) async fn watch(&self, tx: &mut Sender) -> Result<Reply, Halt> {
-        let (mut known, mut replica) = (self.node.read().await.ledger, self.node.replica.clone());
-        tx.send(&Reply::Jobs(Reading { value: Vec::new(), at: known.now(), stale: None })).await?;
+        let (Read { ledger: mut known, at, .. }, mut replica) =
+            (self.node.read().await, self.node.replica.clone());
+        tx.send(&Reply::Jobs(Reading { value: Vec::new(), at, stale: None })).await?;
         loop {
             let ledger = replica.borrow_and_update().ledger.clone();
             let (mut jobs, mut through) = (Vec::new(), ledger.finished_jobs());

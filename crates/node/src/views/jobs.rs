@@ -249,9 +249,7 @@ pub(crate) fn detail(
     let parts =
         one.and_then(|task| grant_of(ledger, job, task)).into_iter().flat_map(|grant| &grant.parts);
     let (usage, run_time) = match task.map(|task| job.lap_of(task)) {
-        Some(lap) => {
-            lap.map(|lap| (lap.usage, lap.ended_at.since(lap.started_at))).unwrap_or_default()
-        }
+        Some(lap) => lap.map(|lap| (lap.usage, lap.run_time)).unwrap_or_default(),
         None => (job.usage, job.run_time),
     };
     Box::new(JobDetail {

@@ -37,11 +37,15 @@ pub(crate) fn seats(ledger: &Ledger) -> Vec<SeatsView> {
             job: None,
         });
         let mut waiting = BTreeMap::new();
-        for job in ledger
-            .jobs()
-            .filter(|job| job.is_startable() && job.shape.demand.licenses.contains_key(name))
-        {
-            waiting.entry(&job.owner).or_insert((0, job.id)).0 += u64::from(job.ready().len());
+        let queues = ledger.queues().filter(|(shape, _)| shape.demand.licenses.contains_key(name));
+        let queued = queues.flat_map(|(_, queue)| queue).filter_map(|(_, id)| ledger.job(*id));
+        let booked = ledger
+            .bookings()
+            .map(|(job, _)| job)
+            .filter(|job| job.shape.demand.licenses.contains_key(name));
+        for job in queued.map(|job| &**job).chain(booked) {
+            let (tasks, first) = waiting.entry(&job.owner).or_insert((0, job.id));
+            (*tasks, *first) = (*tasks + u64::from(job.ready().len()), job.id.min(*first));
         }
         let waiting = waiting
             .into_iter()

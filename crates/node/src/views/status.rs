@@ -71,9 +71,7 @@ pub(crate) fn status(read: &Read, here: &str, warning: Option<String>) -> Status
         ledger.policy().licenses.keys().map(|name| super::licenses::license(&current, name));
     let reservations = current.reservations().map(|(name, it)| (name.clone(), it.clone()));
     let mut tasks = Tally::new();
-    for (state, count) in
-        ledger.jobs().flat_map(|job| ledger.tally(job)).filter(|(state, _)| !state.is_final())
-    {
+    for (state, count) in ledger.tallies().into_values().flatten() {
         let total = tasks.entry(state).or_default();
         *total = total.saturating_add(count);
     }

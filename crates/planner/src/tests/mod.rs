@@ -117,7 +117,11 @@ impl World {
         let grant = self.lab.ledger.grant(id).unwrap();
         let progress = match grant.dismissal {
             Some(_) => Progress::unknown(),
-            None => exited(grant.tasks.clone(), code, each.unwrap_or(grant.run_time(self.lab.now))),
+            None => exited(
+                grant.tasks.clone(),
+                code,
+                each.unwrap_or(self.lab.now.since(grant.granted_at)),
+            ),
         };
         self.lab.report(id, progress).unwrap();
     }
