@@ -196,6 +196,10 @@ impl Ledger {
         ids.into_iter().filter_map(|id| self.job(id).cloned()).collect()
     }
 
+    pub fn job_count(&self) -> usize {
+        self.state.jobs.len()
+    }
+
     pub fn last_job_id(&self) -> JobId {
         JobId(self.state.counters.job_ids)
     }

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rota_transport::{Beacons, sha256};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::node::{Node, changed};
 use crate::{NodeError, blocking, host};
 
 const SEARCH_PERIOD: Duration = Duration::from_secs(1);
+/// The leader calls a node that is where it was within this time.
+const FOUND_WITHIN: Duration = Duration::from_millis(300);
 
 /// The network gets each new roster from the ledger or from a peer, and the disk from the network.
 pub(crate) async fn keep_roster(node: Arc<Node>) -> Result<Infallible, NodeError> {
@@ -44,7 +46,9 @@ pub(crate) async fn find_peers(
     let search = async {
         let mut health = node.health.subscribe();
         // The leader may not know where this node is now, but it answers a call.
-        node.call_roll().await;
+        if timeout(FOUND_WITHIN, health.wait_for(|health| health.is_confirmed)).await.is_err() {
+            node.call_roll().await;
+        }
         loop {
             let _ = health.wait_for(|health| !health.has_quorum).await;
             let next = Instant::now() + SEARCH_PERIOD;

@@ -16,7 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use history::{History, HistoryError};
 pub use log::LogStore;
-pub use machine::{Machine, Replica};
+pub use machine::{Machine, Replica, work_on};
 pub use reserve::{MayBeFull, Reserve};
 use rota_format::file::{AtPath, Fault, FileError, sync_parent};
 

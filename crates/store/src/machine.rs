@@ -22,6 +22,8 @@ use crate::{History, Reserve, StoreError};
 /// So disk use and restart time follow the ledger's size, and each entry pays a fixed share.
 const LOG_GROWTH_BYTES: usize = 2 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 64;
+/// Changing so many jobs takes about a heartbeat.
+const LONG_QUEUE: usize = 5000;
 
 /// This node's copy of the ledger.
 #[derive(Clone, Debug, Default)]
@@ -51,6 +53,20 @@ pub struct Builder {
     ledger: Ledger,
     meta: SnapshotMeta,
     disk: Arc<Disk>,
+}
+
+/// One command may touch every job, as a new policy does. With a long queue that is done on another
+/// thread, or no heartbeat would go out meanwhile.
+pub async fn work_on<T: Send + 'static>(
+    mut ledger: Ledger,
+    work: impl FnOnce(&mut Ledger) -> T + Send + 'static,
+) -> io::Result<(Ledger, T)> {
+    let is_long = ledger.job_count() > LONG_QUEUE;
+    let run = move || {
+        let outcome = work(&mut ledger);
+        (ledger, outcome)
+    };
+    Ok(if is_long { spawn_blocking(run).await? } else { run() })
 }
 
 impl Disk {
@@ -131,7 +147,10 @@ impl RaftStateMachine<Types> for Machine {
                 EntryPayload::Blank => {}
                 // Skipping a batch that cannot be read would let the replicas drift apart.
                 EntryPayload::Normal(bytes) => {
-                    let applied = self.ledger.apply(&decode::<Batch>(&bytes)?);
+                    let (batch, applied);
+                    batch = decode::<Batch>(&bytes)?;
+                    (self.ledger, applied) =
+                        work_on(self.ledger.clone(), move |ledger| ledger.apply(&batch)).await?;
                     self.disk.history.add(applied.finished);
                     self.log_bytes += bytes.len() + ENTRY_OVERHEAD_BYTES;
                     verdicts = applied.verdicts;

@@ -295,13 +295,19 @@ impl Network {
         let (network, mut roster) = (self.clone(), self.roster());
         tokio::spawn(async move {
             let serve = async {
-                while let Ok((sink, source)) = connection.accept_bi().await
-                    && network
+                while let Ok((sink, source)) = connection.accept_bi().await {
+                    if sink.id().index() == u64::from(tls::FIRST_STREAMS / 2) {
+                        connection.set_max_concurrent_bi_streams(tls::MOST_STREAMS.into());
+                    }
+                    if network
                         .calls
                         .send((Caller::Member(node), Link::new(source, sink)))
                         .await
-                        .is_ok()
-                {}
+                        .is_err()
+                    {
+                        break;
+                    }
+                }
             };
             tokio::select! {
                 () = serve => network.heed_close(&connection),

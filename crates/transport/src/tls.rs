@@ -21,12 +21,18 @@ pub(crate) const PROTOCOL: &[u8] = b"rota/1";
 /// Every version offers this last. A server that must take it closes with its version's name.
 pub(crate) const NO_PROTOCOL: &[u8] = b"rota/none";
 
+/// quinn sets memory aside for each stream that a peer may open, and most connections carry few. So
+/// one gets the second limit only when it has used half of the first.
+pub(crate) const FIRST_STREAMS: u32 = 64;
+pub(crate) const MOST_STREAMS: u32 = 4096;
+
 /// Where a network has jumbo frames. quinn hands the kernel ten at once, and that takes 64 KiB.
 const LARGEST_DATAGRAM_BYTES: u16 = 6400;
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 }
 
 fn roots(authority: &CertificateDer<'_>) -> Result<Arc<RootCertStore>, rustls::Error> {
@@ -52,7 +58,7 @@ fn transport() -> Arc<quinn::TransportConfig> {
         .initial_rtt(Duration::from_millis(10))
         .keep_alive_interval(Some(Duration::from_secs(1)))
         .max_idle_timeout(Some(quinn::VarInt::from_u32(4000).into()))
-        .max_concurrent_bidi_streams(4096u32.into())
+        .max_concurrent_bidi_streams(FIRST_STREAMS.into())
         .max_concurrent_uni_streams(0u32.into())
         .datagram_receive_buffer_size(None);
     Arc::new(config)

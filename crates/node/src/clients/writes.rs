@@ -9,7 +9,7 @@ use rota_model::{Blob, Dependency, Refusal, RequestId};
 use rota_transport::{Invitation, random, sha256};
 
 use super::Session;
-use crate::host;
+use crate::{blocking, host};
 
 /// Enough to outlive the inviting box, and few enough to fit on a screen.
 const INVITATION_ADDRESSES: usize = 5;
@@ -40,8 +40,9 @@ impl Session {
             None => self.node.caller(&self.visitor, read.ledger.policy()).await,
         };
         let commands = vec![Command::Request { id: RequestId(random()), caller, action }];
-        let Applied { mut verdicts, finished } =
-            read.ledger.apply(&Batch { time: read.at, age: read.ledger.age(), commands });
+        let batch = Batch { time: read.at, age: read.ledger.age(), commands };
+        let (Applied { mut verdicts, finished }, read) =
+            blocking(move || (read.ledger.apply(&batch), read)).await;
         let outcome = verdicts.remove(0)?;
         let Outcome::Submitted(id) = outcome else { return Ok(Reply::Done(outcome)) };
         let job = read.ledger.job(id).or(finished.last().map(|finished| &finished.job)).cloned();

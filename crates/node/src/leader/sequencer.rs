@@ -16,6 +16,7 @@ use rota_format::encode;
 use rota_ledger::{Batch, Command, Ledger, Verdict};
 use rota_model::Timestamp;
 use rota_planner::{Plan, plan};
+use rota_store::work_on;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -76,7 +77,7 @@ async fn sequence(
             let waiting =
                 first.take().into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()));
             let (batch, replies);
-            (batch, replies, wake_at) = compose(node, office, &mut draft, waiting).await;
+            (batch, replies, wake_at) = compose(node, office, &mut draft, waiting).await?;
             if !batch.commands.is_empty() {
                 let fence = WriteOption::expect_leader(leader);
                 let mut results =
@@ -111,14 +112,10 @@ async fn compose(
     office: &Office,
     draft: &mut Ledger,
     waiting: impl Iterator<Item = Proposal>,
-) -> (Batch, Vec<Reply>, Option<Timestamp>) {
+) -> Option<(Batch, Vec<Reply>, Option<Timestamp>)> {
     let mut batch = Batch { time: office.now(node), age: office.age(), commands: Vec::new() };
-    let mut next = draft.clone();
-    next.begin_batch(batch.time, batch.age);
     let (mut replies, mut bytes) = (Vec::new(), 0);
-    for Proposal { mut command, reply } in waiting.filter(|proposal| !proposal.reply.is_closed()) {
-        next.strip_known_contents(&mut command);
-        let _ = next.execute(&command);
+    for Proposal { command, reply } in waiting.filter(|proposal| !proposal.reply.is_closed()) {
         bytes += encode(&command).len();
         batch.commands.push(command);
         replies.push(reply);
@@ -126,12 +123,21 @@ async fn compose(
             break;
         }
     }
+    let try_out = move |next: &mut Ledger| {
+        next.begin_batch(batch.time, batch.age);
+        for command in &mut batch.commands {
+            next.strip_known_contents(command);
+            let _ = next.execute(command);
+        }
+        batch
+    };
+    let (next, mut batch) = work_on(draft.clone(), try_out).await.ok()?;
     let (next, Plan { commands, wake_at }) = plan_on_the_living(node, office, &next).await;
     batch.commands.extend(commands);
     if !batch.commands.is_empty() {
         *draft = next;
     }
-    (batch, replies, wake_at)
+    Some((batch, replies, wake_at))
 }
 
 /// A grant to a node that died a moment ago would be stuck for a whole lease.
