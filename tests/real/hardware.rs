@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::run::{Run, is_alive, until};
+use crate::run::{Run, destroy, is_alive, until};
 
 /// For `must_skip`.
 pub const NEEDS: &[&str] = &["root", "ip", "nft", "nsenter", "mkfs.ext4", "xfs_io"];
@@ -153,7 +153,7 @@ impl Hardware {
         let signal = |signal| processes().inspect(|pid| _ = kill(*pid, signal)).count();
         // Stopped first, so that none lives to record another's death.
         until("the processes to stop", || signal(Signal::SIGSTOP) == signal(Signal::SIGSTOP));
-        until("the processes to end", || signal(Signal::SIGKILL) == 0);
+        until("the processes to end", || processes().map(destroy).count() == 0);
         for &node in nodes {
             // From here on, the file system writes nothing that it has not written.
             Command::new("xfs_io").args(["-x", "-c", "shutdown"]).arg(self.file(node, "")).ok();

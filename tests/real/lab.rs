@@ -19,7 +19,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::hardware::Hardware;
-use crate::run::{PATIENCE, Run, is_alive, until};
+use crate::run::{PATIENCE, Run, destroy, is_alive, until};
 
 /// Shell text that returns once the test has called `open_gate`.
 pub const GATE: &str = "until [ -e gate ]; do sleep 0.02; done";
@@ -374,7 +374,7 @@ impl Drop for Lab {
             let _ = child.kill().and(child.wait());
         }
         until("the lab's processes to end", || {
-            self.processes().into_iter().inspect(|pid| _ = kill(*pid, Signal::SIGKILL)).count() == 0
+            self.processes().into_iter().map(destroy).count() == 0
         });
         // Killed keepers leave their groups behind.
         let mut find = Command::new("find");

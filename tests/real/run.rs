@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nix::unistd::Uid;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, Uid};
 use procfs::process::Process;
 use serde_json::Value;
 
@@ -80,4 +81,19 @@ pub fn must_skip(test: &str, needs: &[&str]) -> bool {
 
 pub fn is_alive(pid: i32) -> bool {
     Process::new(pid).and_then(|process| process.stat()).is_ok_and(|stat| stat.state != 'Z')
+}
+
+/// A keeper may be ended while it has its job's v1 cgroup frozen, where not even SIGKILL works.
+pub fn destroy(pid: Pid) {
+    let _ = kill(pid, Signal::SIGKILL);
+    let groups =
+        Process::new(pid.as_raw()).and_then(|process| process.cgroups()).into_iter().flatten();
+    for group in
+        groups.filter(|it| it.controllers == ["freezer"] && it.pathname.contains("/grant-"))
+    {
+        let _ = std::fs::write(
+            format!("/sys/fs/cgroup/freezer{}/freezer.state", group.pathname),
+            "THAWED",
+        );
+    }
 }
