@@ -81,7 +81,7 @@ fn a_box_without_the_users_account_is_skipped_and_another_number_does_no_harm() 
     boot.args(["--mount", "sh", "-c", r#"mount --bind passwd /etc/passwd && exec "$@""#, "sh"]);
     lab.start_with(2, &mut wrap(boot, &lab.up(2, &format!("{join} --mem 1G"))));
     lab.await_health(2);
-    assert_eq!(by(OWNER, lab.rota(1, "run -- id -u")).ok(), "4321");
+    assert_eq!(by(OWNER, lab.rota(1, "run --on n2 -- id -u")).ok(), "4321");
     assert_eq!(by("games", lab.rota(1, "run -- printenv ROTA_NODE")).ok(), "n1");
     by("games", lab.rota(1, "run --on n2 -- true")).fails(126, "n2 has no user games");
 }
