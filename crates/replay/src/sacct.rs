@@ -32,6 +32,8 @@ impl Trace {
         NEEDED.into_iter().try_for_each(|name| {
             names.contains(&name).then_some(()).ok_or(SacctError::NoColumn(name))
         })?;
+        let has_cpus = ["alloctres", "ncpus", "alloccpus"].iter().any(|name| names.contains(name));
+        has_cpus.then_some(()).ok_or(SacctError::NoColumn("alloctres"))?;
         let mut trace = Self { is_in_seconds: true, ..Self::default() };
         for line in lines {
             let line = line?;
