@@ -101,21 +101,18 @@ impl Ledger {
                 next => due = next,
             }
         };
-        // Whatever it keeps, it now keeps for longer.
-        let (old_end, reserved) = (grant.until, self.reserved_against(&grant.shape));
-        let mut kept = grant
-            .holdings(policy)
-            .map(|((meter, _), has)| (meter, has))
-            .filter(|(_, has)| *has > 0);
+        // Whatever it keeps, it now keeps for longer, and what it is owed comes on top of that.
         let is_clear = |claim, from, keeps: &[&Keep]| {
             end <= from || timeline.first_fit(&claim, from, end.since(from), keeps) == Some(from)
         };
-        let fits = kept.all(|claim| is_clear(claim, old_end, &[]))
-            && grant
-                .owed(policy)
-                .all(|claim| is_clear(claim, old_end.max(due), &Vec::from_iter(&reserved)));
-        drop(kept);
-        fits.then_some(())?;
+        let (old_end, mut longer) = (grant.until, Keep::default());
+        for ((meter, _), has) in grant.holdings(policy).filter(|(_, has)| *has > 0) {
+            is_clear((meter.clone(), has), old_end, &[]).then_some(())?;
+            longer.add((meter, has), old_end..end);
+        }
+        let reserved = self.reserved_against(&grant.shape);
+        let keeps: Vec<_> = reserved.iter().chain([&longer]).collect();
+        grant.owed(policy).all(|claim| is_clear(claim, old_end.max(due), &keeps)).then_some(())?;
         grant.until = end;
         grant.suspension.as_mut()?.due = Some(due);
         self.revise(id, grant);

@@ -83,6 +83,17 @@ fn no_loan_moves_a_promise() {
 
 #[test]
 #[rustfmt::skip]
+fn a_lenders_later_end_counts_the_memory_that_it_keeps_with_what_it_lends() {
+    check("2/1000M", &format!("promise_after = '0s'\n{}", example("lend")), &[
+        ("0s", "submit long time=4h runs=4h",        "long on n1"),
+        ("0s", "submit cy/next mem=550M time=4h",    "next by 4h6s"),
+        ("1h", "submit bo/b cpus=2 time=10m runs=9m", "b by 8h10s"),
+        ("4h", "",                                   "next on n1, b by 8h6s"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
 fn a_burst_suspends_all_boxes_together() {
     check("2 2 2", &example("burst"), &[
         ("0s", "submit wide nodes=2 cpus=2",                         "wide on n1+n2"),

@@ -211,6 +211,39 @@ fn check_loans(ledger: &Ledger, now: Timestamp) -> Result<(), TestCaseError> {
     Ok(())
 }
 
+/// Jobs whose limit would be `endless_hours` have none.
+fn judge(
+    boxes: &str,
+    policy: &str,
+    jobs: &[(u64, String, u64)],
+    endless_hours: u64,
+) -> Result<(), TestCaseError> {
+    let (mut world, mut promises) = (World::new(boxes, policy), BTreeMap::new());
+    let arrivals = jobs.iter().scan(time("0s"), |at, (gap, event, hours)| {
+        *at = *at + Duration::from_mins(*gap);
+        let limit = if *hours == endless_hours { String::new() } else { format!("time={hours}h") };
+        Some((*at, event.replace("LIMIT", &limit)))
+    });
+    let mut arrivals = arrivals.peekable();
+    while let Some(now) =
+        arrivals.peek().map(|(at, _)| *at).into_iter().chain(world.next_event()).min()
+    {
+        world.advance(now);
+        arrivals.next_if(|(at, _)| *at == now).inspect(|(_, event)| world.happen(event));
+        check_amounts(&world.lab.ledger)?;
+        check_promises(&world.lab.ledger, now, &mut promises)?;
+        check_loans(&world.lab.ledger, now)?;
+        if endless_hours == 0 {
+            check_the_old(&world.lab.ledger, now)?;
+        }
+    }
+    for id in world.names.keys() {
+        let job = world.lab.job(*id);
+        prop_assert_eq!((job.state(), &job.voided), (JobState::Completed, &None), "job {}", id);
+    }
+    Ok(())
+}
+
 proptest! {
     #[test]
     fn the_planner_keeps_its_word(
@@ -219,26 +252,6 @@ proptest! {
         jobs in prop::collection::vec(job(), 1..70),
         endless_hours in select(vec![0, 0, 0, 12]),
     ) {
-        let (mut world, mut promises) = (World::new(&boxes, &policy), BTreeMap::new());
-        let arrivals = jobs.iter().scan(time("0s"), |at, (gap, event, hours)| {
-            *at = *at + Duration::from_mins(*gap);
-            let limit = if *hours == endless_hours { String::new() } else { format!("time={hours}h") };
-            Some((*at, event.replace("LIMIT", &limit)))
-        });
-        let mut arrivals = arrivals.peekable();
-        while let Some(now) = arrivals.peek().map(|(at, _)| *at).into_iter().chain(world.next_event()).min() {
-            world.advance(now);
-            arrivals.next_if(|(at, _)| *at == now).inspect(|(_, event)| world.happen(event));
-            check_amounts(&world.lab.ledger)?;
-            check_promises(&world.lab.ledger, now, &mut promises)?;
-            check_loans(&world.lab.ledger, now)?;
-            if endless_hours == 0 {
-                check_the_old(&world.lab.ledger, now)?;
-            }
-        }
-        for id in world.names.keys() {
-            let job = world.lab.job(*id);
-            prop_assert_eq!((job.state(), &job.voided), (JobState::Completed, &None), "job {}", id);
-        }
+        judge(&boxes, &policy, &jobs, endless_hours)?;
     }
 }
