@@ -51,10 +51,8 @@ fn list<T>(
     query: Query,
     convert: impl Fn(&Reading<JobView>) -> T,
 ) -> Result<Vec<T>> {
-    let Listing { mut jobs, missing } =
-        client.jobs_as(query, |job| Some((job.value.target.id, convert(&job))))?;
+    let Listing { jobs, missing } = client.jobs_as(query, |job| Some(convert(&job)))?;
     show::warn_if_stale(&jobs);
     show::warn_if_missing(missing);
-    jobs.value.sort_by_key(|(id, _)| *id);
-    Ok(jobs.value.into_iter().map(|(_, job)| job).collect())
+    Ok(jobs.value)
 }

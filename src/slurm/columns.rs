@@ -114,6 +114,11 @@ impl<T> Format<T> {
         self.columns.iter().map(|column| column.field)
     }
 
+    /// None if any depends on the rows.
+    pub fn fixed_widths(&self) -> Option<Vec<usize>> {
+        self.columns.iter().map(|column| column.width).collect()
+    }
+
     pub fn write(&self, out: &mut impl Write, rows: &[T], has_header: bool) -> io::Result<()> {
         let widest = |cell: Cell<T>| {
             rows.iter().map(|row| cell(row).chars().count()).fold(LEAST_WIDTH, usize::max)
@@ -121,26 +126,31 @@ impl<T> Format<T> {
         let widths: Vec<_> =
             self.columns.iter().map(|it| it.width.unwrap_or_else(|| widest(it.field.3))).collect();
         for row in has_header.then_some(None).into_iter().chain(rows.iter().map(Some)) {
-            out.write_all(self.prefix.as_bytes())?;
-            for (Column { field, title, is_flush_right, suffix, .. }, &width) in
-                self.columns.iter().zip(&widths)
-            {
-                let text = row.map_or_else(|| (*title).into(), field.3);
-                // A span that is cut would read as another.
-                let is_whole = row.is_some()
-                    && (1..text.len()).contains(&width)
-                    && ["TIME", "TIME_LIMIT", "TIME_LEFT"].contains(title);
-                put(
-                    out,
-                    &plain(&text),
-                    if is_whole { text.len() } else { width },
-                    *is_flush_right,
-                )?;
-                out.write_all(suffix.as_bytes())?;
-            }
-            out.write_all(b"\n")?;
+            self.write_line(out, row, &widths)?;
         }
         out.flush()
+    }
+
+    /// With None, the header.
+    pub fn write_line(
+        &self,
+        out: &mut impl Write,
+        row: Option<&T>,
+        widths: &[usize],
+    ) -> io::Result<()> {
+        out.write_all(self.prefix.as_bytes())?;
+        for (Column { field, title, is_flush_right, suffix, .. }, &width) in
+            self.columns.iter().zip(widths)
+        {
+            let text = row.map_or_else(|| (*title).into(), field.3);
+            // A span that is cut would read as another.
+            let is_whole = row.is_some()
+                && (1..text.len()).contains(&width)
+                && ["TIME", "TIME_LIMIT", "TIME_LEFT"].contains(title);
+            put(out, &plain(&text), if is_whole { text.len() } else { width }, *is_flush_right)?;
+            out.write_all(suffix.as_bytes())?;
+        }
+        out.write_all(b"\n")
     }
 }
 

@@ -179,10 +179,20 @@ fn fresh<T>(reading: Result<Reading<T>, ClientError>) -> Result<Reading<T>> {
 
 /// In order of id, with a row for each task of an array that has started.
 fn list(client: &mut Client, query: Query) -> Result<Vec<Job>> {
-    let listed = client.jobs(Query { by_task: true, ..query })?;
-    let Reading { value, at, .. } = fresh(Ok(listed.jobs))?;
+    list_as(client, query, Some)
+}
+
+/// Keeps only what `convert` makes of each row, as they come.
+fn list_as<T>(
+    client: &mut Client,
+    query: Query,
+    convert: impl Fn(Job) -> Option<T>,
+) -> Result<Vec<T>> {
+    let listed = client
+        .jobs_as(Query { by_task: true, ..query }, |job| convert(Job::new(job.value, job.at)))?;
+    let jobs = fresh(Ok(listed.jobs))?;
     show::warn_if_missing(listed.missing);
-    Ok(value.into_iter().map(|view| Job::new(view, at)).collect())
+    Ok(jobs.value)
 }
 
 /// Shows something once, or every so many seconds.

@@ -1,16 +1,18 @@
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
+use std::io::Write;
 
 use clap::Args;
-use rota_client::ClientError;
+use rota_client::{Client, ClientError};
 use rota_model::api::{Failure, Query};
 use rota_model::{Estimate, JobState, Refusal, Target, host_list};
 
 use super::columns::{self, Field, Format, NO_LETTER};
 use super::job::{self, Job, Step, parse_states};
 use super::words::{self, NULL, commas, or_null, short_span, time};
-use super::{MIN_JOB_AGE, admits, connect, fresh, list, stdout};
+use super::{MIN_JOB_AGE, admits, connect, fresh, list_as, stdout};
 use crate::commands::inside::own_name;
 use crate::error::{Error, Result};
 use crate::show;
@@ -180,16 +182,55 @@ pub fn squeue(words: &[OsString]) -> Result {
     if options.steps.is_some() {
         format.retitle("JOBID", "STEPID");
     }
-    super::repeat(options.iterate, || {
-        let rows = rows(&options, &format)?;
-        if (options.long || options.iterate.is_some()) && !options.noheader {
-            show::line(words::heading())?;
-        }
-        Ok(format.write(&mut stdout(), &rows, !options.noheader)?)
-    })
+    super::repeat(options.iterate, || print(&options, &format))
 }
 
-fn rows(options: &Options, format: &Format<Row>) -> Result<Vec<Row>> {
+fn print(options: &Options, format: &Format<Row>) -> Result<()> {
+    let (client, out) = (&mut connect(), &mut stdout());
+    let heading = || match (options.long || options.iterate.is_some()) && !options.noheader {
+        true => show::line(words::heading()),
+        false => Ok(()),
+    };
+    let order = options.sort.as_deref().or(options.start.then_some("S"));
+    if let (Some(widths), None) = (format.fixed_widths(), order) {
+        // Each row is put into words as it comes, while the node prepares the next.
+        let lines = select(client, options, format, |lines: &mut Vec<u8>, row| {
+            lines.reserve(128);
+            drop(format.write_line(lines, Some(&row), &widths));
+        })?;
+        heading()?;
+        format.write(out, &[], !options.noheader)?;
+        lines.iter().try_for_each(|lines| out.write_all(lines))?;
+        return Ok(out.flush()?);
+    }
+    let rows = select(client, options, format, |rows: &mut Vec<_>, row| rows.push(Box::new(row)))?;
+    let mut rows: Vec<_> = rows.into_iter().flatten().map(|row| *row).collect();
+    if options.start {
+        estimate_starts(client, &mut rows)?;
+    }
+    columns::sort(&mut rows, order.unwrap_or_default(), FIELDS)?;
+    heading()?;
+    Ok(format.write(out, &rows, !options.noheader)?)
+}
+
+fn estimate_starts(client: &mut Client, rows: &mut [Row]) -> Result<()> {
+    let jobs = rows.iter_mut().map(|row| &mut row.job);
+    let unknown = jobs.filter(|job| job.view.state == JobState::Pending && job.start().is_none());
+    for job in unknown.take(MOST_ESTIMATES) {
+        let estimate =
+            client.why(job.view.target)?.value.detail.and_then(|detail| detail.outlook?.estimate);
+        job.view.promise = if let Some(Estimate::At(time)) = estimate { Some(time) } else { None };
+    }
+    Ok(())
+}
+
+/// In Slurm's order. Each job's rows are added to a `T` of its own.
+fn select<T: Default>(
+    client: &mut Client,
+    options: &Options,
+    format: &Format<Row>,
+    add: impl Fn(&mut T, Row),
+) -> Result<Vec<T>> {
     let Options { account, partition, qos, licenses, sort, .. } = options;
     let ids = words::parse_ids(
         &[&options.jobs[..], options.steps.as_deref().unwrap_or_default()].concat(),
@@ -214,40 +255,6 @@ fn rows(options: &Options, format: &Format<Row>) -> Result<Vec<Row>> {
         targets: targets.clone(),
         ..Query::default()
     };
-    let mut client = connect();
-    let mut jobs = list(&mut client, query)?;
-    if let ([target], []) = (&targets[..], &jobs[..]) {
-        let age = |job: rota_model::api::Reading<rota_model::JobView>| {
-            job.value.ended_at.map(|end| job.at.since(end))
-        };
-        (age(fresh(client.job(*target))?) <= Some(MIN_JOB_AGE))
-            .then_some(())
-            .ok_or_else(|| no_such_job(*target))?;
-    }
-    jobs.retain(|job| {
-        admits(&states, job.state())
-            && admits(partition, job.partition())
-            && admits(qos, job.qos())
-            && (account.is_empty() || admits(account, &job.account()))
-            && job.is_on_any(options.nodelist.as_deref().unwrap_or_default())
-            && (licenses.is_empty()
-                || job.view.demand.licenses.keys().any(|name| admits(licenses, name)))
-    });
-    if options.start {
-        for job in jobs
-            .iter_mut()
-            .filter(|job| job.view.state == JobState::Pending && job.start().is_none())
-            .take(MOST_ESTIMATES)
-        {
-            let estimate = client
-                .why(job.view.target)?
-                .value
-                .detail
-                .and_then(|detail| detail.outlook?.estimate);
-            job.view.promise =
-                if let Some(Estimate::At(time)) = estimate { Some(time) } else { None };
-        }
-    }
     let classes = if letters.contains(['p', 'Q']) {
         fresh(client.policy())?.value.classes
     } else {
@@ -255,33 +262,43 @@ fn rows(options: &Options, format: &Format<Row>) -> Result<Vec<Row>> {
     };
     let priorities: BTreeMap<_, _> =
         classes.iter().map(|class| (&*class.name, class.priority)).collect();
-
-    fn rank(job: &Job) -> impl Ord {
-        (job.partition(), job.state_code(), job.view.state == JobState::Held)
-    }
-    jobs.sort_by(|a, b| rank(a).cmp(&rank(b)));
-    let mut rows = Vec::with_capacity(jobs.len());
-    for job in jobs {
+    let is_wanted = |job: &Job| {
+        admits(&states, job.state())
+            && admits(partition, job.partition())
+            && admits(qos, job.qos())
+            && (account.is_empty() || admits(account, &job.account()))
+            && job.is_on_any(options.nodelist.as_deref().unwrap_or_default())
+            && (licenses.is_empty()
+                || job.view.demand.licenses.keys().any(|name| admits(licenses, name)))
+    };
+    let has_any = Cell::new(false);
+    let mut jobs = list_as(client, query, |job| {
+        has_any.set(true);
+        is_wanted(&job).then_some(())?;
+        let rank = (job.partition().to_owned(), job.state_code(), job.view.state == JobState::Held);
         let priority = job::priority(&job.view, priorities.get(job.qos()).copied().unwrap_or(0));
+        let mut rows = T::default();
+        let mut add = |job, step| add(&mut rows, Row { job, step, priority });
         if options.steps.is_some() {
-            let steps = job.steps().into_iter().filter(|step| {
+            let mut steps = job.steps();
+            steps.retain(|step| {
                 step.ended_at.is_none() && words::names_step(&ids, &job, Some(step))
             });
-            let mut steps: Vec<_> = steps
-                .map(|step| Row { job: job.clone(), step: Some(step.into()), priority })
-                .collect();
-            steps.sort_by_key(|row| row.step.as_ref().is_some_and(|step| step.id == "batch"));
-            rows.extend(steps);
+            steps.sort_by_key(|step| step.id == "batch");
+            steps.into_iter().for_each(|step| add(job.clone(), Some(step.into())));
         } else if options.array {
-            rows.extend(job.tasks().into_iter().map(|job| Row { job, step: None, priority }));
+            job.tasks().into_iter().for_each(|job| add(job, None));
         } else {
-            rows.push(Row { job, step: None, priority });
+            add(job, None);
+        }
+        Some((rank, rows))
+    })?;
+    if let ([target], false) = (&targets[..], has_any.get()) {
+        let job = fresh(client.job(*target))?;
+        if job.value.ended_at.is_some_and(|end| job.at.since(end) > MIN_JOB_AGE) {
+            return Err(no_such_job(*target));
         }
     }
-    columns::sort(
-        &mut rows,
-        sort.as_deref().unwrap_or(if options.start { "S" } else { "" }),
-        FIELDS,
-    )?;
-    Ok(rows)
+    jobs.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(jobs.into_iter().map(|(_, rows)| rows).collect())
 }

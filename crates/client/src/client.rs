@@ -270,9 +270,7 @@ impl Client {
 
     /// In order of id.
     pub fn jobs(&mut self, query: Query) -> Result<Listing> {
-        let mut listing = self.jobs_as(query, |job| Some(job.value))?;
-        listing.jobs.value.sort_by_key(|job| job.target.id);
-        Ok(listing)
+        self.jobs_as(query, |job| Some(job.value))
     }
 
     /// Keeps only what `convert` makes of each job, as they come.
@@ -284,22 +282,25 @@ impl Client {
         let request = Request::Jobs(query);
         self.converse(PATIENCE, |connection| {
             connection.send(&request);
-            let (mut jobs, mut missing) = (None, 0);
+            let (mut kept, mut first, mut missing) = (Vec::new(), None, 0);
             loop {
                 match next(connection)? {
                     Reply::Missing(count) => missing = count,
                     Reply::Jobs(Reading { value, at, stale }) => {
-                        let label = |value| Reading { value, at, stale: stale.clone() };
-                        let kept = value.into_iter().map(label).filter_map(&convert);
-                        jobs.get_or_insert_with(|| Reading {
-                            value: Vec::new(),
-                            at,
-                            stale: stale.clone(),
-                        })
-                        .value
-                        .extend(kept);
+                        kept.extend(value.into_iter().filter_map(|value| {
+                            Some((
+                                value.target.id,
+                                convert(Reading { value, at, stale: stale.clone() })?,
+                            ))
+                        }));
+                        first.get_or_insert((at, stale));
                     }
-                    _ => return Ok(Listing { jobs: jobs.ok_or(ClientError::Confused)?, missing }),
+                    _ => {
+                        let (at, stale) = first.ok_or(ClientError::Confused)?;
+                        kept.sort_by_key(|(id, _)| *id);
+                        let value = kept.into_iter().map(|(_, job)| job).collect();
+                        return Ok(Listing { jobs: Reading { value, at, stale }, missing });
+                    }
                 }
             }
         })

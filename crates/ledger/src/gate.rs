@@ -84,7 +84,7 @@ impl Awaited {
         if let (Watch::EveryTask, Some(theirs), Some(ours)) =
             (self.watch, &upstream.spec.array, &spec.array)
         {
-            for (ending, tasks) in &upstream.endings {
+            for (ending, tasks) in &upstream.past.endings {
                 let is_met = ending.result.state == JobState::Completed;
                 let known = if is_met { &mut self.met } else { &mut self.failed };
                 known.add(&ours.counterparts(theirs, &changed.and(tasks)));
@@ -96,7 +96,10 @@ impl Awaited {
                 !upstream.queued.contains(task),
                 upstream.ending_of(task).map(|end| end.result.state),
             ),
-            _ => (upstream.started_at.is_some(), upstream.is_finished().then(|| upstream.state())),
+            _ => (
+                upstream.past.started_at.is_some(),
+                upstream.is_finished().then(|| upstream.state()),
+            ),
         };
         let milestone = match self.dependency {
             Dependency::After(milestone, _) => milestone,

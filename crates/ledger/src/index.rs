@@ -63,7 +63,7 @@ pub(crate) struct Filing {
 }
 
 pub(crate) fn name_hash(job: &Job) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one((&job.owner, &job.spec.name))
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((&job.owner(), &job.spec.name))
 }
 
 impl Filing {

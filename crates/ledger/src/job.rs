@@ -1,32 +1,27 @@
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use imbl::OrdMap;
 use rota_model::{
-    Digest, GrantId, Io, JobId, JobSpec, JobState, Jump, NodeId, Refusal, Resources, StepRecord,
-    Tally, Target, TaskResult, TaskSet, Timestamp, Usage, Voided, limits,
+    Digest, GrantId, Io, JobId, JobSpec, JobState, NodeId, Refusal, Tally, Target, TaskResult,
+    TaskSet, Timestamp, Usage, limits,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::past::{Ending, Lap, Past, Reruns};
 use crate::stopwatch::Stopwatch;
 use crate::{Booking, Caller, Gate, Grant, NewJob, Shape};
 
 /// A task that loses its box this many times is not tried again: it may be the cause.
 const MOST_LOSSES: u32 = 3;
 
-/// Each task is in exactly one place: `queued`, one of the `grants`, or one of the `endings`.
+/// Each task is in exactly one place: `queued`, one of the `grants`, or one of the `past.endings`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     pub id: JobId,
-    pub owner: String,
     pub spec: Arc<JobSpec>,
     pub shape: Arc<Shape>,
     pub script: Option<Digest>,
     pub environment: Digest,
     pub submitted_at: Timestamp,
-    pub started_at: Option<Timestamp>,
-    pub ended_at: Option<Timestamp>,
     pub queued: TaskSet,
     /// Tasks that may not start. It covers granted ones too, in case they come back.
     pub hold: TaskSet,
@@ -39,67 +34,8 @@ pub struct Job {
     /// For how long nothing of its own has kept it back, a throttle included.
     pub(crate) waited: Stopwatch,
     pub booking: Option<Arc<Booking>>,
-    /// The last promise that was not kept.
-    pub voided: Option<Box<Voided>>,
-    pub jump: Option<Box<Jump>>,
-    /// How often tasks of grants that are over gave way to other jobs, and lost the race for a seat.
-    pub preemptions: u32,
-    pub denials: u32,
     pub grants: Vec<GrantId>,
-    /// Tasks that ended alike share an entry.
-    pub endings: BTreeMap<Ending, TaskSet>,
-    /// The endings that the statistics do not have yet. Empty between commands.
-    #[serde(skip)]
-    pub(crate) untold: Vec<(Ending, u32)>,
-    /// By first task. A job that is no array has one only if it ran more than once.
-    pub(crate) laps: OrdMap<u32, Lap>,
-    /// By task and number.
-    pub steps: OrdMap<(u32, u32), StepRecord>,
-    /// Only the tasks that have been interrupted.
-    pub(crate) reruns: BTreeMap<u32, Reruns>,
-    /// How long a task has lately taken.
-    pub pace: Option<Duration>,
-    pub run_time: Duration,
-    pub usage: Usage,
-    /// On the first box of its latest grant.
-    pub charge: Option<Resources>,
-    /// Why the first task that could not start could not.
-    pub error: Option<String>,
-    /// What the last of the boxes that it shuns said.
-    pub refusal: Option<String>,
-    /// Where an attached job's client finds its output, even after the end.
-    pub last_grant: Option<(GrantId, NodeId)>,
-    /// The rest of that grant's boxes.
-    pub other_nodes: Vec<NodeId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Ending {
-    pub result: TaskResult,
-    /// Where the last attempt ran.
-    pub node: Option<NodeId>,
-    pub attempts: u32,
-}
-
-/// When some tasks ran that ended under one grant. Several took about a second together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lap {
-    tasks: u32,
-    pub started_at: Timestamp,
-    pub ended_at: Timestamp,
-    /// Less the time for which they were suspended.
-    pub run_time: Duration,
-    /// Of each.
-    pub usage: Usage,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Reruns {
-    attempts: u32,
-    losses: u32,
-    pub preemptions: u32,
-    pub denials: u32,
-    node: Option<NodeId>,
+    pub past: Past,
 }
 
 /// A job on its way from the ledger to the history.
@@ -116,7 +52,6 @@ impl Job {
         let begin = new.spec.begin.map_or(now, |begin| begin.seen_from(now));
         Self {
             id,
-            owner: shape.user.to_string(),
             spec: new.spec.clone(),
             shape,
             gate: None,
@@ -124,32 +59,18 @@ impl Job {
             waiting_since: begin.max(now),
             waited: Stopwatch::Stopped { millis: 0 },
             booking: None,
-            voided: None,
-            jump: None,
-            preemptions: 0,
-            denials: 0,
             script: new.script.as_ref().map(|script| script.digest),
             environment: new.environment.digest,
             submitted_at: now,
-            started_at: None,
-            ended_at: None,
             hold: if new.held { tasks.clone() } else { TaskSet::default() },
             queued: tasks,
             grants: Vec::new(),
-            endings: BTreeMap::new(),
-            untold: Vec::new(),
-            laps: OrdMap::new(),
-            steps: OrdMap::new(),
-            reruns: BTreeMap::new(),
-            pace: None,
-            run_time: Duration::ZERO,
-            usage: Usage::default(),
-            charge: None,
-            error: None,
-            refusal: None,
-            last_grant: None,
-            other_nodes: Vec::new(),
+            past: Past::default(),
         }
+    }
+
+    pub fn owner(&self) -> &str {
+        &self.shape.user
     }
 
     pub(crate) fn contents(&self) -> impl Iterator<Item = &Digest> {
@@ -179,10 +100,10 @@ impl Job {
     }
 
     pub fn check_access(&self, caller: &Caller) -> Result<(), Refusal> {
-        if caller.is_admin || caller.user == self.owner {
+        if caller.is_admin || caller.user == self.owner() {
             return Ok(());
         }
-        Err(Refusal::NotYours { job: self.id, owner: self.owner.clone() })
+        Err(Refusal::NotYours { job: self.id, owner: self.owner().to_owned() })
     }
 
     pub fn unheld(&self) -> TaskSet {
@@ -204,7 +125,7 @@ impl Job {
     }
 
     pub(crate) fn unfinished(&self) -> u32 {
-        self.spec.task_count().saturating_sub(self.endings.values().map(TaskSet::len).sum())
+        self.spec.task_count().saturating_sub(self.past.endings.values().map(TaskSet::len).sum())
     }
 
     pub(crate) fn begin_at(&mut self, begin: Timestamp, now: Timestamp) {
@@ -229,22 +150,25 @@ impl Job {
 
     /// How often a task that has no result has run, and where it last did.
     pub fn past_attempts(&self, task: u32) -> (u32, Option<NodeId>) {
-        self.reruns.get(&task).map_or((0, None), |reruns| (reruns.attempts, reruns.node))
+        self.past.reruns.get(&task).map_or((0, None), |reruns| (reruns.attempts, reruns.node))
     }
 
     /// How often a task that has no result has lost the race for a seat.
     pub fn past_denials(&self, task: u32) -> u32 {
-        self.reruns.get(&task).map_or(0, |reruns| reruns.denials)
+        self.past.reruns.get(&task).map_or(0, |reruns| reruns.denials)
     }
 
     /// Of the first of these tasks, in its earlier attempts.
     pub fn past_preemptions(&self, tasks: &TaskSet) -> u32 {
-        tasks.first().and_then(|task| self.reruns.get(&task)).map_or(0, |reruns| reruns.preemptions)
+        tasks
+            .first()
+            .and_then(|task| self.past.reruns.get(&task))
+            .map_or(0, |reruns| reruns.preemptions)
     }
 
     /// The waiting tasks that have never started.
     pub(crate) fn unrun(&self) -> TaskSet {
-        self.queued.without(&self.reruns.keys().copied().collect())
+        self.queued.without(&self.past.reruns.keys().copied().collect())
     }
 
     /// After which those are of no use.
@@ -254,16 +178,17 @@ impl Job {
     }
 
     pub fn most_past_attempts(&self) -> u32 {
-        let ended = self.endings.keys().map(|ending| ending.attempts);
-        ended.chain(self.reruns.values().map(|reruns| reruns.attempts)).max().unwrap_or(0)
+        let ended = self.past.endings.keys().map(|ending| ending.attempts);
+        ended.chain(self.past.reruns.values().map(|reruns| reruns.attempts)).max().unwrap_or(0)
     }
 
     pub fn ending_of(&self, task: u32) -> Option<Ending> {
-        self.endings.iter().find(|(_, tasks)| tasks.contains(task)).map(|(ending, _)| *ending)
+        self.past.endings.iter().find(|(_, tasks)| tasks.contains(task)).map(|(ending, _)| *ending)
     }
 
     pub fn lap_of(&self, task: u32) -> Option<&Lap> {
-        self.laps
+        self.past
+            .laps
             .get_prev(&task)
             .filter(|(first, lap)| task - *first < lap.tasks)
             .map(|(_, lap)| lap)
@@ -271,11 +196,11 @@ impl Job {
 
     pub(crate) fn time(&mut self, tasks: &TaskSet, grant: &Grant, now: Timestamp, usage: Usage) {
         let usage = Usage { cpu_time: usage.cpu_time / tasks.len().max(1), ..usage };
-        let room = limits::RECORDS_PER_JOB.saturating_sub(self.laps.len());
+        let room = limits::RECORDS_PER_JOB.saturating_sub(self.past.laps.len());
         for run in
             tasks.runs().take(room).filter(|_| self.spec.array.is_some() || grant.attempt > 1)
         {
-            self.laps.insert(
+            self.past.laps.insert(
                 run.start,
                 Lap {
                     tasks: run.len() as u32,
@@ -290,7 +215,7 @@ impl Job {
 
     /// The ending that speaks for the whole job.
     pub fn worst_ending(&self) -> Option<Ending> {
-        self.endings.keys().copied().max_by_key(|ending| match ending.result.state {
+        self.past.endings.keys().copied().max_by_key(|ending| match ending.result.state {
             JobState::Completed => 0,
             JobState::Cancelled => 1,
             JobState::Failed => 3,
@@ -313,7 +238,7 @@ impl Job {
             (JobState::Running, self.grants.len() as u32),
             (JobState::Held, self.queued.and(&self.hold).len()),
         ]);
-        for (ending, tasks) in &self.endings {
+        for (ending, tasks) in &self.past.endings {
             *tally.entry(ending.result.state).or_default() += tasks.len();
         }
         let pending = self.spec.task_count().saturating_sub(tally.values().sum());
@@ -323,14 +248,14 @@ impl Job {
     }
 
     pub(crate) fn has_rerun_among(&self, tasks: &TaskSet) -> bool {
-        self.reruns.iter().any(|(task, reruns)| reruns.attempts > 0 && tasks.contains(*task))
+        self.past.reruns.iter().any(|(task, reruns)| reruns.attempts > 0 && tasks.contains(*task))
     }
 
     pub(crate) fn end(&mut self, tasks: &TaskSet, ending: Ending) {
         if !tasks.is_empty() {
-            self.endings.entry(ending).or_default().add(tasks);
-            self.untold.push((ending, tasks.len()));
-            self.reruns.retain(|task, _| !tasks.contains(*task));
+            self.past.endings.entry(ending).or_default().add(tasks);
+            self.past.untold.push((ending, tasks.len()));
+            self.past.reruns.retain(|task, _| !tasks.contains(*task));
         }
     }
 
@@ -341,7 +266,8 @@ impl Job {
 
     pub(crate) fn give_up(&mut self, mut tasks: TaskSet, state: JobState) {
         let result = TaskResult::without_exit(state);
-        let reruns: Vec<_> = self.reruns.extract_if(.., |task, _| tasks.contains(*task)).collect();
+        let reruns: Vec<_> =
+            self.past.reruns.extract_if(.., |task, _| tasks.contains(*task)).collect();
         for (task, Reruns { attempts, node, .. }) in reruns {
             self.end(&tasks.take(&TaskSet::one(task)), Ending { result, node, attempts });
         }
@@ -353,7 +279,7 @@ impl Job {
         self.grants.retain(|other| *other != id);
         // A range may have run anywhere up to its end, but its first task is sure to have started.
         if let Some(task) = grant.tasks.first() {
-            let reruns = self.reruns.entry(task).or_default();
+            let reruns = self.past.reruns.entry(task).or_default();
             (reruns.attempts, reruns.node) = (grant.attempt, Some(grant.node));
         }
         self.queued.add(&grant.tasks.without(&grant.cancelled));
@@ -371,25 +297,25 @@ impl Job {
 
     /// For a cluster that knows the nodes by other ids.
     pub(crate) fn renumber_nodes(&mut self, mut new_id: impl FnMut(NodeId) -> NodeId) {
-        for (ending, tasks) in std::mem::take(&mut self.endings) {
+        for (ending, tasks) in std::mem::take(&mut self.past.endings) {
             let ending = Ending { node: ending.node.map(&mut new_id), ..ending };
-            self.endings.entry(ending).or_default().add(&tasks);
+            self.past.endings.entry(ending).or_default().add(&tasks);
         }
-        self.reruns.values_mut().for_each(|reruns| reruns.node = reruns.node.map(&mut new_id));
-        self.other_nodes.iter_mut().for_each(|node| *node = new_id(*node));
-        self.last_grant = None;
+        self.past.reruns.values_mut().for_each(|reruns| reruns.node = reruns.node.map(&mut new_id));
+        self.past.other_nodes.iter_mut().for_each(|node| *node = new_id(*node));
+        self.past.last_grant = None;
         Arc::make_mut(&mut self.shape).shunned.clear();
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        let ended = self.endings.keys().map(|ending| ending.node);
-        let interrupted = self.reruns.values().map(|reruns| reruns.node);
-        ended.chain(interrupted).flatten().chain(self.other_nodes.iter().copied())
+        let ended = self.past.endings.keys().map(|ending| ending.node);
+        let interrupted = self.past.reruns.values().map(|reruns| reruns.node);
+        ended.chain(interrupted).flatten().chain(self.past.other_nodes.iter().copied())
     }
 
     /// Requeues a task whose attempt was cut short, or gives it up.
     pub(crate) fn interrupt(&mut self, task: u32, node: NodeId, is_loss: bool) {
-        let reruns = self.reruns.entry(task).or_default();
+        let reruns = self.past.reruns.entry(task).or_default();
         reruns.attempts = reruns.attempts.saturating_add(1);
         reruns.losses += u32::from(is_loss);
         reruns.node = Some(node);

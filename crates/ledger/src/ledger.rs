@@ -71,20 +71,30 @@ pub(crate) struct Counters {
     pub suspicions: u64,
 }
 
+impl State {
+    /// A loop of submits often gives the same spec again and again, with others' jobs in between.
+    pub fn share_spec(&self, new: &mut Job) {
+        let mut latest = self.jobs.values().rev().take(16);
+        if let Some(twin) = latest.find(|job| job.spec == new.spec) {
+            new.spec = twin.spec.clone();
+        }
+    }
+}
+
 impl From<State> for Ledger {
     fn from(mut state: State) -> Self {
         // What jobs had shared, they have read one by one.
         let mut shapes = BTreeSet::<Arc<Shape>>::new();
-        let jobs = std::mem::take(&mut state.jobs).into_iter().map(|(id, mut job)| {
-            match shapes.get(&job.shape) {
-                Some(known) => {
-                    Arc::get_mut(&mut job).into_iter().for_each(|job| job.shape = known.clone())
+        for (id, mut job) in std::mem::take(&mut state.jobs) {
+            if let Some(job) = Arc::get_mut(&mut job) {
+                state.share_spec(job);
+                match shapes.get(&job.shape) {
+                    Some(known) => job.shape = known.clone(),
+                    None => _ = shapes.insert(job.shape.clone()),
                 }
-                None => _ = shapes.insert(job.shape.clone()),
             }
-            (id, job)
-        });
-        state.jobs = jobs.collect();
+            state.jobs.insert(id, job);
+        }
         Self { index: Index::of(&state), state, ..Self::default() }
     }
 }
@@ -313,7 +323,7 @@ impl Ledger {
         let busy = busy
             .into_iter()
             .filter_map(|id| self.job(id))
-            .map(|job| (&*job.owner, self.tally(job)));
+            .map(|job| (job.owner(), self.tally(job)));
         for (user, tally) in idle.chain(busy) {
             for (state, count) in
                 tally.into_iter().filter(|(state, count)| !state.is_final() && *count > 0)

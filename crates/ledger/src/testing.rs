@@ -225,7 +225,7 @@ impl Lab {
             leased: true,
         };
         self.run(Command::Grant(placement)).ok()?;
-        Some(self.job(job).last_grant?.0)
+        Some(self.job(job).past.last_grant?.0)
     }
 
     /// Grants a job's first task.

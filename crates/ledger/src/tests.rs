@@ -130,7 +130,7 @@ fn a_range_hands_back_what_it_did_not_start() {
         assert_eq!(lab.job(id).queued, (4..10).into());
     }
     lab.report(grant, exited((0..4).into(), 0, SECOND)).unwrap();
-    assert_eq!((lab.job(id).pace, lab.job(id).most_past_attempts()), (Some(SECOND), 1));
+    assert_eq!((lab.job(id).past.pace, lab.job(id).most_past_attempts()), (Some(SECOND), 1));
 }
 
 #[test]
@@ -309,7 +309,7 @@ fn a_job_fails_of_a_refusal_only_when_every_box_has_refused() {
         let grant = lab.grant(job, node);
         lab.report(grant, Progress { refusal: Some("no".into()), ..Progress::untouched() })
             .unwrap();
-        (lab.job(job).state(), lab.job(job).error.clone())
+        (lab.job(job).state(), lab.job(job).past.error.clone())
     };
     assert_eq!(refuse(&mut lab, 1), (JobState::Pending, None));
     lab.must(Command::Pardon);
@@ -399,7 +399,7 @@ proptest! {
             }
             for job in ledger.jobs().chain(lab.history.iter().map(|finished| &finished.job)) {
                 let granted = ledger.grants_of(job).map(|grant| &grant.tasks);
-                let places = granted.chain(job.endings.values()).chain([&job.queued]);
+                let places = granted.chain(job.past.endings.values()).chain([&job.queued]);
                 let mut everywhere: Vec<u32> = places.flat_map(TaskSet::iter).collect();
                 everywhere.sort_unstable();
                 prop_assert!(everywhere.into_iter().eq(job.all_tasks().iter()), "{job:?}");

@@ -52,7 +52,7 @@ impl Usage {
 
     /// `supply` gives the contents that are not here yet.
     pub fn add(&mut self, job: &Job, supply: impl Fn(&Digest) -> Option<Blob>) {
-        let share = self.users.entry(job.owner.clone()).or_default();
+        let share = self.users.entry(job.owner().to_owned()).or_default();
         share.jobs += 1;
         share.bytes += job.spec.weight_bytes();
         for digest in job.contents() {
@@ -60,7 +60,8 @@ impl Usage {
                 stored.jobs += 1;
             } else if let Some(bytes) = supply(digest) {
                 share.bytes += bytes.len() as u64;
-                self.contents.insert(*digest, Stored { bytes, jobs: 1, user: job.owner.clone() });
+                self.contents
+                    .insert(*digest, Stored { bytes, jobs: 1, user: job.owner().to_owned() });
             }
         }
     }
@@ -68,9 +69,9 @@ impl Usage {
     pub fn reweigh(&mut self, old: &Job, new: &Job) -> Result<(), Refusal> {
         let [before, after] = [old, new].map(|job| job.spec.weight_bytes());
         if after > before {
-            self.check_room(&new.owner)?;
+            self.check_room(new.owner())?;
         }
-        let share = self.users.entry(new.owner.clone()).or_default();
+        let share = self.users.entry(new.owner().to_owned()).or_default();
         share.bytes = (share.bytes + after).saturating_sub(before);
         Ok(())
     }
@@ -83,7 +84,7 @@ impl Usage {
                 self.refund(&user, Share { jobs: 0, bytes: bytes.len() as u64 });
             }
         }
-        self.refund(&job.owner, Share { jobs: 1, bytes: job.spec.weight_bytes() });
+        self.refund(job.owner(), Share { jobs: 1, bytes: job.spec.weight_bytes() });
     }
 
     fn refund(&mut self, user: &str, Share { jobs, bytes }: Share) {

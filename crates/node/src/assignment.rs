@@ -55,7 +55,7 @@ pub(crate) fn assignment(
         attempt: grant.attempt,
         script: job.script.and_then(|digest| ledger.content(&digest).cloned()),
         environment: decode_large(ledger.content(&job.environment)?).ok()?,
-        user: job.owner.clone(),
+        user: job.owner().to_owned(),
         account: None,
         node: node.host.name.clone(),
         hosts: grant

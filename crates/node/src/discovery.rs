@@ -47,7 +47,7 @@ pub(crate) async fn find_peers(
         let mut health = node.health.subscribe();
         // The leader may not know where this node is now, but it answers a call.
         if timeout(FOUND_WITHIN, health.wait_for(|health| health.is_confirmed)).await.is_err() {
-            node.call_roll().await;
+            node.call_roll(&node.few_peers()).await;
         }
         loop {
             let _ = health.wait_for(|health| !health.has_quorum).await;
@@ -67,7 +67,7 @@ pub(crate) async fn find_peers(
         loop {
             match beacons.hear().await {
                 Ok((id, address))
-                    if node.peers().contains(&id)
+                    if node.few_peers().contains(&id)
                         && !node.network.connected().contains_key(&id) =>
                 {
                     let _ = node.network.meet(address).await;

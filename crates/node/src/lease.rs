@@ -30,7 +30,7 @@ pub(crate) async fn renew(
     let (mut had_quorum, mut is_name_saved) = (true, false);
     loop {
         let began = uptime();
-        let read = node.read().await;
+        let read = node.read_among(Node::few_peers).await;
         match (std::mem::replace(&mut had_quorum, read.leader.is_ok()), &read.leader) {
             (true, Err(no_quorum)) => tracing::warn!("{no_quorum}"),
             (false, Ok(_)) => tracing::info!("back in touch with a quorum"),

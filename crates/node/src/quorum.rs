@@ -9,6 +9,7 @@ use rota_ledger::{Command, Ledger, Verdict};
 use rota_model::api::{Failure, NoQuorum, Reading};
 use rota_model::{Condition, Name, NodeId, Presence, Refusal, Timestamp};
 use rota_planner::{Cluster, Reasons};
+use rota_transport::random;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::host::wall_clock;
@@ -24,6 +25,9 @@ const ELECTION_TIME: Duration = Duration::from_millis(1500);
 const ROLL_CALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// While most voters answer, the trouble is a slow disk or a long catch-up, and will pass.
 const MOST_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Besides the voters. If each node without a quorum called all others, that load could keep it so.
+const OTHERS_ASKED: usize = 3;
 
 /// The ledger as of some moment during a read, or else this node's copy, labeled stale.
 pub(crate) struct Read {
@@ -102,13 +106,15 @@ impl Node {
             }
             None
         };
-        self.with_leader(attempt).await.map_err(|Survivors { no_quorum, .. }| {
-            if maybe_logged.load(Relaxed) {
-                Failure::Unknown(no_quorum)
-            } else {
-                Failure::NoQuorum(no_quorum)
-            }
-        })
+        self.with_leader(attempt, Self::few_peers).await.map_err(
+            |Survivors { no_quorum, .. }| {
+                if maybe_logged.load(Relaxed) {
+                    Failure::Unknown(no_quorum)
+                } else {
+                    Failure::NoQuorum(no_quorum)
+                }
+            },
+        )
     }
 
     /// Waits for a quorum for as long as it takes.
@@ -120,7 +126,13 @@ impl Node {
         }
     }
 
+    /// Without a quorum it tells of all nodes that answer.
     pub async fn read(&self) -> Read {
+        self.read_among(Self::peers).await
+    }
+
+    /// `whom` gives the nodes that are called while no leader answers.
+    pub async fn read_among(&self, whom: fn(&Self) -> Vec<NodeId>) -> Read {
         let attempt = |leader| async move {
             let barrier: Barrier = if leader == self.id {
                 self.barrier_here().await?
@@ -133,19 +145,25 @@ impl Node {
                 (caught_up.ok()?.ledger.clone(), barrier);
             Some(Read { ledger, at, present, electorate, unprobed, leader: Ok(leader) })
         };
-        self.with_leader(attempt).await.unwrap_or_else(|Survivors { present, no_quorum }| Read {
-            ledger: self.ledger(),
-            at: wall_clock(),
-            present,
-            electorate: self.voters(),
-            unprobed: BTreeSet::new(),
-            leader: Err(no_quorum),
+        self.with_leader(attempt, whom).await.unwrap_or_else(|Survivors { present, no_quorum }| {
+            Read {
+                ledger: self.ledger(),
+                at: wall_clock(),
+                present,
+                electorate: self.voters(),
+                unprobed: BTreeSet::new(),
+                leader: Err(no_quorum),
+            }
         })
     }
 
     /// Tries whichever node leads until an attempt gives something. A change of leader cuts an
     /// attempt short, since a dead leader never says no.
-    async fn with_leader<T, F>(&self, attempt: impl Fn(NodeId) -> F) -> Result<T, Survivors>
+    async fn with_leader<T, F>(
+        &self,
+        attempt: impl Fn(NodeId) -> F,
+        whom: fn(&Self) -> Vec<NodeId>,
+    ) -> Result<T, Survivors>
     where
         F: Future<Output = Option<T>>,
     {
@@ -177,15 +195,15 @@ impl Node {
         tokio::select! {
             biased;
             answer = retry => Ok(answer),
-            survivors = self.give_up() => Err(survivors),
+            survivors = self.give_up(whom) => Err(survivors),
         }
     }
 
-    async fn give_up(&self) -> Survivors {
+    async fn give_up(&self, whom: fn(&Self) -> Vec<NodeId>) -> Survivors {
         let deadline = Instant::now() + MOST_PATIENCE;
         loop {
             sleep(ELECTION_TIME).await;
-            let present = self.call_roll().await;
+            let present = self.call_roll(&whom(self)).await;
             let voters = self.voters();
             let missing: Vec<_> = voters.iter().filter(|id| !present.contains_key(id)).collect();
             // A node that has just joined does not know the voters yet.
@@ -198,15 +216,26 @@ impl Node {
         }
     }
 
+    /// The voters, and some others, who may know of newer ones.
+    pub fn few_peers(&self) -> Vec<NodeId> {
+        let voters = self.voters();
+        let (mut few, mut others): (Vec<_>, Vec<_>) =
+            self.peers().into_iter().partition(|id| voters.contains(id));
+        others.sort_by_cached_key(|_| random::<4>());
+        few.extend(others.into_iter().take(OTHERS_ASKED));
+        few
+    }
+
     /// Who answers. They may know of members and addresses that this node has missed.
-    pub async fn call_roll(&self) -> BTreeMap<NodeId, Presence> {
-        let answers = self.peers().into_iter().map(|peer| async move {
+    pub async fn call_roll(&self, peers: &[NodeId]) -> BTreeMap<NodeId, Presence> {
+        let answers = peers.iter().map(|&peer| async move {
             let roll = timeout(ROLL_CALL_TIMEOUT, self.ask(peer, &Call::Roll)).await;
             let Roll { pulse, roster, connected, .. } = roll.ok()?.ok()?;
             self.network.offer_roster(roster);
             let known = self.network.connected();
-            for (_, address) in
-                connected.into_iter().filter(|(id, _)| *id != self.id && !known.contains_key(id))
+            for (_, address) in connected
+                .into_iter()
+                .filter(|(id, _)| peers.contains(id) && !known.contains_key(id))
             {
                 let network = self.network.clone();
                 tokio::spawn(async move { network.meet(address).await });

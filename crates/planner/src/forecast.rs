@@ -63,7 +63,7 @@ pub(crate) fn likely_end(ledger: &Ledger, grant: &Grant) -> Timestamp {
     let began = grant.granted_at
         + grant.suspended_for
         + wait.filter(|_| grant.until < HORIZON).unwrap_or_default();
-    let pace = ledger.job(grant.job).and_then(|job| job.pace);
+    let pace = ledger.job(grant.job).and_then(|job| job.past.pace);
     let each =
         pace.unwrap_or_else(|| Duration::from_secs_f64(RunTime::of(ledger, &grant.shape).mean));
     // One that has outlived its estimate is taken to be half done.

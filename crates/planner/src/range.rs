@@ -14,7 +14,7 @@ pub(crate) fn next(job: &Job, slots: u32, is_safe: bool) -> TaskSet {
     let (ready, throttle) = (job.ready(), job.spec.array.as_ref().and_then(|array| array.throttle));
     let slots = slots.min(throttle.unwrap_or(slots));
     let is_fresh = |task: &u32| job.past_attempts(*task).0 == 0;
-    let size = match job.pace {
+    let size = match job.past.pace {
         Some(pace)
             if is_safe
                 && job.spec.allows_ranges()
@@ -36,8 +36,8 @@ pub(crate) fn next(job: &Job, slots: u32, is_safe: bool) -> TaskSet {
 /// once it has completed a task, or if the tasks fail on every box.
 pub(crate) fn is_safe(job: &Job, node: NodeId, candidate: &Candidate) -> bool {
     let completed =
-        || job.endings.keys().filter(|ending| ending.result.state == JobState::Completed);
-    let has_failed_on = |node| job.endings.keys().any(|ending| ending.node == Some(node));
+        || job.past.endings.keys().filter(|ending| ending.result.state == JobState::Completed);
+    let has_failed_on = |node| job.past.endings.keys().any(|ending| ending.node == Some(node));
     completed().any(|ending| ending.node == Some(node))
         || (completed().next().is_none()
             && candidate.offers.iter().all(|(_, part)| has_failed_on(part.node)))

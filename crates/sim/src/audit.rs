@@ -140,10 +140,10 @@ impl Audit {
         let Some(after) = ledger.job(id) else { return Ok(()) };
         // After a clock is set back, one time can be promised and void twice.
         let is_new = |voided: &&Voided| {
-            after.voided != job.voided
+            after.past.voided != job.past.voided
                 || (voided.promise == promise && after.booking != job.booking)
         };
-        if let Some(voided) = after.voided.as_deref().filter(is_new) {
+        if let Some(voided) = after.past.voided.as_deref().filter(is_new) {
             let is_human = matches!(voided.cause, Cause::Withdrawn | Cause::Drain(_));
             ensure!(is_human || !self.is_fair, "G5: nothing was lost, yet job {id} has {voided:?}");
             self.count("void");
@@ -200,7 +200,7 @@ impl Audit {
     fn check_task(&self, job: &Job, task: u32) -> Result<(), Violation> {
         let runs = self.runs.get(&(job.id, task)).map_or(&[][..], Vec::as_slice);
         let endings: Vec<_> =
-            job.endings.iter().filter(|(_, tasks)| tasks.contains(task)).collect();
+            job.past.endings.iter().filter(|(_, tasks)| tasks.contains(task)).collect();
         let story =
             || format!("task {task} of job {} ran as {runs:?}, and ended as {endings:?}", job.id);
         let [(ending, _)] = endings[..] else { return Err(Violation(format!("G2: {}", story()))) };
@@ -222,5 +222,5 @@ impl Audit {
 
 /// Every box has refused the job, which then fails without having run.
 fn is_refused(job: &Job, exit: Option<rota_model::Exit>) -> bool {
-    job.refusal.is_some() && exit == Some(rota_model::Exit::CANNOT_START)
+    job.past.refusal.is_some() && exit == Some(rota_model::Exit::CANNOT_START)
 }

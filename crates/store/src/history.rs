@@ -302,13 +302,13 @@ fn insert(connection: &mut Connection, jobs: &[Finished]) -> rusqlite::Result<()
         transaction.prepare_cached(sql)?.execute(params![
             integer(job.id.0),
             integer(*serial),
-            job.owner,
+            job.owner(),
             job.spec.name,
             job.state().name(),
             job.spec.task_count(),
             integer(job.submitted_at.0),
-            job.started_at.map(|time| integer(time.0)),
-            job.ended_at.map(|time| integer(time.0)),
+            job.past.started_at.map(|time| integer(time.0)),
+            job.past.ended_at.map(|time| integer(time.0)),
             RECORD.seal(finished),
         ])?;
     }

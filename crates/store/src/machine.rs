@@ -10,7 +10,7 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use rota_format::decode;
 use rota_format::file::{self, AtPath};
-use rota_ledger::{Batch, Ledger};
+use rota_ledger::{Applied, Batch, Ledger};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 
@@ -18,10 +18,12 @@ use crate::raft::{self, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
 use crate::snapshot::{self, SnapshotFile};
 use crate::{History, Reserve, StoreError};
 
-/// A snapshot is due when the log has grown by this much, and by as much as the last snapshot took.
-/// So disk use and restart time follow the ledger's size, and each entry pays a fixed share.
+/// A snapshot is due when the log has grown by this much, and by a quarter of the last snapshot.
+/// So memory, disk use and restart time follow the ledger's size, and each entry pays a fixed share.
 const LOG_GROWTH_BYTES: usize = 2 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 64;
+/// In a catch-up they share one copy of what they change, and one trip to another thread.
+const ENTRIES_AT_ONCE: usize = 16;
 /// Changing so many jobs takes about a heartbeat.
 const LONG_QUEUE: usize = 5000;
 
@@ -136,38 +138,49 @@ impl RaftStateMachine<Types> for Machine {
         Ok((self.meta.last_log_id, self.meta.last_membership.clone()))
     }
 
-    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         let mut replies = Vec::new();
-        while let Some((entry, responder)) = entries.try_next().await? {
-            let mut verdicts = Vec::new();
-            match entry.payload {
-                EntryPayload::Blank => {}
-                // Skipping a batch that cannot be read would let the replicas drift apart.
-                EntryPayload::Normal(bytes) => {
-                    let (batch, applied);
-                    batch = decode::<Batch>(&bytes)?;
-                    (self.ledger, applied) =
-                        work_on(self.ledger.clone(), move |ledger| ledger.apply(&batch)).await?;
-                    self.disk.history.add(applied.finished);
-                    self.log_bytes += bytes.len() + ENTRY_OVERHEAD_BYTES;
-                    verdicts = applied.verdicts;
+        let mut chunks = entries.try_chunks(ENTRIES_AT_ONCE);
+        while let Some(chunk) = chunks.try_next().await.map_err(|error| error.1)? {
+            let (mut batches, mut responders) = (Vec::new(), Vec::new());
+            for (entry, responder) in chunk {
+                self.meta.last_log_id = Some(entry.log_id);
+                match entry.payload {
+                    // Skipping a batch that cannot be read would let the replicas drift apart.
+                    EntryPayload::Normal(bytes) => {
+                        batches.push(decode::<Batch>(&bytes)?);
+                        responders.push(responder);
+                        self.log_bytes += bytes.len() + ENTRY_OVERHEAD_BYTES;
+                        continue;
+                    }
+                    EntryPayload::Membership(members) => {
+                        self.meta.last_membership =
+                            StoredMembership::new(Some(entry.log_id), members);
+                    }
+                    EntryPayload::Blank => {}
                 }
-                EntryPayload::Membership(members) => {
-                    self.meta.last_membership = StoredMembership::new(Some(entry.log_id), members);
-                }
+                replies.extend(responder.map(|responder| (responder, Vec::new())));
             }
-            self.meta.last_log_id = Some(entry.log_id);
-            replies.extend(responder.map(|responder| (responder, verdicts)));
+            let apply = move |ledger: &mut Ledger| {
+                Vec::from_iter(batches.iter().map(|batch| ledger.apply(batch)))
+            };
+            let outcomes;
+            (self.ledger, outcomes) = work_on(self.ledger.clone(), apply).await?;
+            for (Applied { verdicts, finished }, responder) in outcomes.into_iter().zip(responders)
+            {
+                self.disk.history.add(finished);
+                replies.extend(responder.map(|responder| (responder, verdicts)));
+            }
             // A long catch-up must not keep the heartbeats waiting.
             tokio::task::coop::consume_budget().await;
         }
         // Whoever hears of a write must be able to read it.
         self.publish();
         replies.into_iter().for_each(|(responder, verdicts)| responder.send(verdicts));
-        if self.log_bytes > LOG_GROWTH_BYTES.max(self.disk.snapshot_bytes.load(Relaxed)) {
+        if self.log_bytes > LOG_GROWTH_BYTES.max(self.disk.snapshot_bytes.load(Relaxed) / 4) {
             self.log_bytes = 0;
             self.snapshot_due.notify_one();
         }

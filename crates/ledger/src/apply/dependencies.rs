@@ -21,12 +21,16 @@ pub(crate) struct News {
 impl News {
     pub fn between(before: &Job, job: Arc<Job>) -> Self {
         let mut tasks = before.queued.without(&job.queued);
-        for (ending, ended) in &job.endings {
+        for (ending, ended) in &job.past.endings {
             tasks.add(
-                &before.endings.get(ending).map_or_else(|| ended.clone(), |old| ended.without(old)),
+                &before
+                    .past
+                    .endings
+                    .get(ending)
+                    .map_or_else(|| ended.clone(), |old| ended.without(old)),
             );
         }
-        let is_milestone = job.is_finished() || before.started_at != job.started_at;
+        let is_milestone = job.is_finished() || before.past.started_at != job.past.started_at;
         Self { job, tasks, is_milestone }
     }
 }
@@ -63,7 +67,8 @@ impl Ledger {
         let hash = name_hash(job);
         let earlier = self.index.namesakes.range((hash, JobId(0))..(hash, before)).rev();
         let mut earlier = earlier.filter_map(|(_, id)| self.state.jobs.get(id));
-        match earlier.find(|other| (&other.owner, &other.spec.name) == (&job.owner, &job.spec.name))
+        match earlier
+            .find(|other| (&other.owner(), &other.spec.name) == (&job.owner(), &job.spec.name))
         {
             Some(upstream) => Awaited::new(Dependency::Singleton, upstream, &job.spec),
             None => Ok(Awaited::met(&job.spec)),
@@ -137,8 +142,8 @@ impl Job {
     fn pass(&mut self, gate: Box<Gate>) {
         if !self.spec.stays_pending {
             let doomed = self.queued.take(&gate.doomed);
-            self.error =
-                self.error.take().or(gate.reason(&doomed).map(|reason| reason.to_string()));
+            self.past.error =
+                self.past.error.take().or(gate.reason(&doomed).map(|reason| reason.to_string()));
             self.cancel(doomed);
         }
         self.gate = (!gate.shut.is_empty()).then_some(gate);

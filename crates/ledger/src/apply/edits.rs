@@ -69,7 +69,7 @@ impl Ledger {
         )?;
         // The name may be part of the path of its output.
         ensure(
-            changes.name.is_none() || job.started_at.is_none(),
+            changes.name.is_none() || job.past.started_at.is_none(),
             "a job that has run keeps its name",
         )?;
         Ok(job)

@@ -96,10 +96,10 @@ impl Ledger {
             }
             job.queued.take(tasks);
             job.grants.push(id);
-            job.last_grant = Some((id, node));
-            job.other_nodes = others.iter().map(|(node, _)| *node).collect();
-            job.charge = charge;
-            job.started_at.get_or_insert(now);
+            job.past.last_grant = Some((id, node));
+            job.past.other_nodes = others.iter().map(|(node, _)| *node).collect();
+            job.past.charge = charge;
+            job.past.started_at.get_or_insert(now);
         });
         Ok(())
     }
@@ -246,12 +246,12 @@ impl Ledger {
         let Some(job) = self.state.jobs.get(&id) else { return };
         let has_hope = is_passing || self.boxes_for(job).count() >= job.shape.demand.nodes as usize;
         self.change_job(id, |job| {
-            job.refusal = Some(refusal.into());
+            job.past.refusal = Some(refusal.into());
             if !has_hope {
                 let (result, tasks) =
                     (TaskResult::of(Exit::CANNOT_START), job.queued.take(&job.ready()));
                 job.end(&tasks, Ending { result, node: Some(node), attempts: 1 });
-                job.error.get_or_insert_with(|| refusal.into());
+                job.past.error.get_or_insert_with(|| refusal.into());
             }
         });
     }
@@ -293,8 +293,9 @@ impl Ledger {
 fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress, now: Timestamp) {
     let (node, attempts) = (Some(grant.node), grant.attempt);
     if progress.ended {
-        job.preemptions += grant.preemptions.saturating_sub(job.past_preemptions(&grant.tasks));
-        job.denials += u32::from(progress.was_denied);
+        job.past.preemptions +=
+            grant.preemptions.saturating_sub(job.past_preemptions(&grant.tasks));
+        job.past.denials += u32::from(progress.was_denied);
     }
     // Until its processes are gone a grant keeps a task, so that a cancel can reach them.
     let mut known = TaskSet::default();
@@ -313,16 +314,16 @@ fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress, now: Timestamp)
         let mut unstarted = grant.tasks.take(&grant.tasks.without(&progress.started));
         job.cancel(unstarted.take(&grant.cancelled));
         if let Some(task) = unstarted.first().filter(|_| grant.dismissal.is_some()) {
-            job.reruns.entry(task).or_default().preemptions = grant.preemptions;
+            job.past.reruns.entry(task).or_default().preemptions = grant.preemptions;
         }
         job.queued.add(&unstarted);
     }
-    if job.error.is_none() {
-        job.error.clone_from(&progress.error);
+    if job.past.error.is_none() {
+        job.past.error.clone_from(&progress.error);
     }
     if !progress.ended {
         // A task has outlasted its range, so the pace is not what it was.
-        job.pace = None;
+        job.past.pace = None;
         return;
     }
 
@@ -330,16 +331,16 @@ fn settle(job: &mut Job, grant: &mut Grant, progress: &Progress, now: Timestamp)
     job.end(&grant.tasks.take(&grant.cancelled), Ending { result, node, attempts });
     for task in grant.tasks.iter() {
         job.interrupt(task, grant.node, !grant.evicted && !progress.was_denied);
-        job.reruns.entry(task).and_modify(|reruns| {
+        job.past.reruns.entry(task).and_modify(|reruns| {
             reruns.preemptions = grant.preemptions;
             reruns.denials += u32::from(progress.was_denied);
         });
     }
     if job.most_past_attempts() == 0 && job.grants.len() == 1 {
         // Nothing has run after all.
-        job.started_at = None;
+        job.past.started_at = None;
     }
-    job.run_time = job.run_time.saturating_add(progress.run_time);
-    job.usage = job.usage.and(progress.usage);
-    job.pace = progress.run_time.checked_div(known.len()).or(job.pace);
+    job.past.run_time = job.past.run_time.saturating_add(progress.run_time);
+    job.past.usage = job.past.usage.and(progress.usage);
+    job.past.pace = progress.run_time.checked_div(known.len()).or(job.past.pace);
 }

@@ -83,11 +83,12 @@ impl Ledger {
         for (id, job) in self.grants_on(heir).map(|(id, grant)| (id, grant.job)).collect::<Vec<_>>()
         {
             self.change_job(job, |job| {
-                job.last_grant
+                job.past
+                    .last_grant
                     .iter_mut()
                     .filter(|(last, _)| *last == id)
                     .for_each(|l| rename(&mut l.1));
-                job.other_nodes.iter_mut().for_each(rename);
+                job.past.other_nodes.iter_mut().for_each(rename);
             });
         }
         self.remove_member(old);

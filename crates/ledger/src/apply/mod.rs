@@ -117,10 +117,12 @@ impl Ledger {
 
     fn add_job(&mut self, mut job: Job, supply: impl Fn(&Digest) -> Option<Blob>) {
         job.waited.set(job.is_startable(), self.now());
+        self.state.share_spec(&mut job);
         self.state.usage.add(&job, supply);
         let policy = &self.state.policy;
         self.index.refile(job.id, &Filing::default(), &Filing::of(&job, policy), policy);
-        let (id, is_finished, has_endings) = (job.id, job.is_finished(), !job.untold.is_empty());
+        let (id, is_finished, has_endings) =
+            (job.id, job.is_finished(), !job.past.untold.is_empty());
         self.state.accounts.entry(job.shape.user.clone()).or_default();
         self.state.jobs.insert(id, Arc::new(job));
         if is_finished || has_endings {
@@ -137,7 +139,7 @@ impl Ledger {
         let watched = is_watched.then(|| shared.clone());
         let job = Arc::make_mut(shared);
         let (before, was_held_back) = (Filing::of(job, policy), job.is_blocked() && !job.is_early);
-        let was = (job.started_at.is_some(), job.ended_at.is_some());
+        let was = (job.past.started_at.is_some(), job.past.ended_at.is_some());
         change(job);
         job.waited.set(job.is_startable(), now);
         if was_held_back && !job.is_blocked() {
@@ -149,17 +151,17 @@ impl Ledger {
                 job.void(&booking, Cause::Withdrawn);
             }
         }
-        let (is_finished, untold) = (job.is_finished(), std::mem::take(&mut job.untold));
+        let (is_finished, untold) = (job.is_finished(), job.past.take_untold());
         let untold: Vec<_> = untold.into_iter().map(|it| (job.shape.clone(), it)).collect();
         let after = if is_finished { Filing::default() } else { Filing::of(job, policy) };
         self.index.refile(id, &before, &after, policy);
         if is_finished {
-            job.ended_at.get_or_insert(now);
+            job.past.ended_at.get_or_insert(now);
             job.gate = None;
             self.state.usage.remove(job);
         }
         // One that comes from a backup has ended long ago.
-        let is_news = if is_finished { !was.1 } else { !was.0 && job.started_at.is_some() };
+        let is_news = if is_finished { !was.1 } else { !was.0 && job.past.started_at.is_some() };
         let job = (is_news || is_watched).then(|| shared.clone());
         self.news.extend(watched.zip(job.clone()).map(|(before, job)| News::between(&before, job)));
         job.iter().filter(|_| is_news).for_each(|job| self.announce_job(job));

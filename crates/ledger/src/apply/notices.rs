@@ -22,11 +22,11 @@ impl Ledger {
             event,
             job: job.id,
             name: job.spec.name.clone(),
-            user: job.owner.clone(),
+            user: job.owner().to_owned(),
             state,
             exit: job.worst_ending().filter(|_| state.is_final()).and_then(|end| end.result.exit),
-            node: job.last_grant.map(|(_, node)| self.node_name(node)),
-            to: mail.map(|mail| mail.to.clone().unwrap_or_else(|| job.owner.clone())),
+            node: job.past.last_grant.map(|(_, node)| self.node_name(node)),
+            to: mail.map(|mail| mail.to.clone().unwrap_or_else(|| job.owner().to_owned())),
         };
         self.state.counters.notices += 1;
         self.state.notices.insert(self.state.counters.notices, notice);

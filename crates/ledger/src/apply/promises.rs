@@ -139,7 +139,7 @@ impl Job {
     pub(crate) fn void(&mut self, booking: &Booking, cause: Cause) {
         self.booking = None;
         if let Some(promise) = booking.promise() {
-            self.voided = Some(Box::new(Voided { promise, cause }));
+            self.past.voided = Some(Box::new(Voided { promise, cause }));
         }
     }
 }

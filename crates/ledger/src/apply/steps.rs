@@ -23,7 +23,8 @@ impl Ledger {
         let step = match news {
             StepNews::Ended { number, exit } => {
                 self.change_job(grant.job, |job| {
-                    job.steps
+                    job.past
+                        .steps
                         .get_mut(&(task, *number))
                         .into_iter()
                         .for_each(|step| step.end = Some((now, *exit)));
@@ -45,11 +46,15 @@ impl Ledger {
         grant.last_step = Some((task, number));
         self.change_job(grant.job, |job| {
             // Those of an earlier attempt.
-            let stale: Vec<_> =
-                job.steps.range((task, number)..=(task, u32::MAX)).map(|(key, _)| *key).collect();
-            stale.iter().for_each(|key| _ = job.steps.remove(key));
-            if job.steps.len() < limits::RECORDS_PER_JOB {
-                job.steps.insert((task, number), step);
+            let stale: Vec<_> = job
+                .past
+                .steps
+                .range((task, number)..=(task, u32::MAX))
+                .map(|(key, _)| *key)
+                .collect();
+            stale.iter().for_each(|key| _ = job.past.steps.remove(key));
+            if job.past.steps.len() < limits::RECORDS_PER_JOB {
+                job.past.steps.insert((task, number), step);
             }
         });
         self.revise(id, grant);

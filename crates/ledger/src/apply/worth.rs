@@ -26,7 +26,7 @@ impl Ledger {
             "the job would expire before it could start; give it less --time, a later --deadline or more --value",
         )?;
         let stake = stake(&job.spec, job.spec.task_count());
-        match self.budget(&job.owner, &job.shape.groups) {
+        match self.budget(job.owner(), &job.shape.groups) {
             Some(left) if left < stake => Err(Refusal::OverBudget { stake, left }),
             _ => Ok(()),
         }
@@ -40,11 +40,12 @@ impl Ledger {
             return;
         };
         let unrun = job
+            .past
             .endings
             .iter()
             .filter(|(ending, _)| ending.attempts == 0)
             .map(|(_, tasks)| tasks.len());
-        let staked = match job.ended_at.is_some() {
+        let staked = match job.past.ended_at.is_some() {
             true => (whole.0 - left.0).saturating_sub(stake(&job.spec, unrun.sum()).0),
             false => (whole.0 - left.0).saturating_add(stake(&job.spec, job.spec.task_count()).0),
         };
@@ -73,7 +74,7 @@ impl Ledger {
         cell.into_iter().for_each(|cell| self.tell(cell, [(Figure::Jumps, 1)]));
         let jump = Jump { by: caller.user.clone(), reason: reason.into(), at: self.now() };
         self.change_job(id, |job| {
-            job.jump = Some(jump.into());
+            job.past.jump = Some(jump.into());
             Arc::make_mut(&mut job.shape).jumps = true;
         });
         Ok(())

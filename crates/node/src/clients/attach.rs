@@ -35,7 +35,8 @@ impl Place {
         let mut grants = job.grants.iter().filter_map(|id| Some((*id, ledger.grant(*id)?)));
         let current =
             grants.find(|(_, it)| it.tasks.contains(self.task)).map(|(id, it)| (id, it.node));
-        let (grant, first) = current.or(job.last_grant.filter(|_| job.spec.array.is_none()))?;
+        let (grant, first) =
+            current.or(job.past.last_grant.filter(|_| job.spec.array.is_none()))?;
         Some((grant, self.node.unwrap_or(first)))
     }
 }
@@ -45,8 +46,8 @@ impl Session {
     async fn place(&self, Spot { target, node }: Spot) -> Result<(Arc<Job>, Place), Failure> {
         let (job, ledger) = (self.catch_up_to(target.id.into()).await?, self.node.ledger());
         let id = job.id;
-        let owner = format!("job {id} belongs to {}, and only its owner may enter it", job.owner);
-        Refusal::invalid_unless(job.owner == self.visitor.user, &owner)?;
+        let owner = format!("job {id} belongs to {}, and only its owner may enter it", job.owner());
+        Refusal::invalid_unless(job.owner() == self.visitor.user, &owner)?;
         // Inside any job there is a ROTA_TASK_ID.
         let task = job.task_named(target)?.or(job.spec.array.is_none().then_some(0));
         let task = task.ok_or_else(|| {

@@ -127,8 +127,8 @@ impl Session {
         match self.node.find_job(ledger, job.id.into()).await {
             Err(Failure::Refused(Refusal::NoSuchJob(_))) => Ok(false),
             Ok(ours)
-                if (ours.id, ours.submitted_at, &ours.owner)
-                    == (job.id, job.submitted_at, &job.owner) =>
+                if (ours.id, ours.submitted_at, &ours.owner())
+                    == (job.id, job.submitted_at, &job.owner()) =>
             {
                 Ok(true)
             }

@@ -88,7 +88,7 @@ impl Session {
             for done in &finished {
                 pages.add(&done.job, None).await?;
             }
-            through = if last.job.ended_at < Some(pages.since) || pages.room == 0 {
+            through = if last.job.past.ended_at < Some(pages.since) || pages.room == 0 {
                 0
             } else {
                 last.serial - 1

@@ -75,7 +75,7 @@ impl Session {
                 }
                 let source = source.get_or_insert(Source { node, path, reader: None });
                 let is_up = node == self.node.id || follow || read.present.contains_key(&node);
-                match self.read_piece(source, &job.owner, is_up, from).await {
+                match self.read_piece(source, job.owner(), is_up, from).await {
                     Ok((bytes, next)) if !bytes.is_empty() => {
                         from = next;
                         tx.send(&Reply::Output(bytes, next)).await?;

@@ -53,7 +53,7 @@ impl Trip {
             Load::OwnInputs => luggage.inputs.iter().filter(|input| !is_shared(input)).collect(),
             Load::Outputs => luggage.returning(&spec.io).collect(),
         };
-        let fields = TaskNames::of(job.id, spec, task, &job.owner, &node);
+        let fields = TaskNames::of(job.id, spec, task, job.owner(), &node);
         let names = patterns.into_iter().map(|pattern| pattern.expand(&fields)).collect();
         let landing = Landing {
             tag: job.id.0 + if load == Load::SharedInputs { 0 } else { task.into() },
@@ -83,7 +83,7 @@ impl Node {
         folder: Option<Folder>,
     ) -> io::Result<(Link, Link)> {
         let order = Order::Carry {
-            account: self.account(&job.owner).await?,
+            account: self.account(job.owner()).await?,
             umask: job.spec.umask,
             errand,
             folder,

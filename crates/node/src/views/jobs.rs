@@ -23,7 +23,7 @@ pub(crate) struct Standing {
 /// Whoever writes an output file: one task, or a whole array where its first task ran.
 pub(crate) fn writer(ledger: &Ledger, job: &Job, task: Option<u32>) -> Standing {
     let first = standing(ledger, job, task.unwrap_or(0));
-    let node = first.node.or(job.last_grant.map(|(_, node)| node));
+    let node = first.node.or(job.past.last_grant.map(|(_, node)| node));
     if task.is_some() { first } else { Standing { state: job.state(), node, ..first } }
 }
 
@@ -65,7 +65,9 @@ pub(crate) fn job(
         let first = standing.node.into_iter();
         let others = match grant {
             Some(grant) => grant.parts.iter().map(|part| part.node).collect(),
-            None => job.other_nodes.iter().copied().filter(|_| task.is_none()).collect::<Vec<_>>(),
+            None => {
+                job.past.other_nodes.iter().copied().filter(|_| task.is_none()).collect::<Vec<_>>()
+            }
         };
         (
             standing,
@@ -117,9 +119,9 @@ pub(crate) fn job(
         indexes: None,
         names_class: job.spec.class.is_some(),
         name: job.spec.name.clone(),
-        user: job.owner.clone(),
+        user: job.owner().to_owned(),
         state: if is_suspended { JobState::Suspended } else { standing.state },
-        jump: job.jump.clone(),
+        jump: job.past.jump.clone(),
         exit: standing.exit,
         nodes: nodes.into_iter().map(|node| ledger.node_name(node)).collect(),
         attempts: standing.attempts,
@@ -133,9 +135,9 @@ pub(crate) fn job(
         started_at: match (grant, lap) {
             (Some(grant), _) if standing.state == JobState::Running => Some(grant.granted_at),
             (_, Some(lap)) => Some(lap.started_at),
-            _ => job.started_at.filter(|_| task.is_none() && standing.attempts > 0),
+            _ => job.past.started_at.filter(|_| task.is_none() && standing.attempts > 0),
         },
-        ended_at: lap.map(|lap| lap.ended_at).or(job.ended_at),
+        ended_at: lap.map(|lap| lap.ended_at).or(job.past.ended_at),
         has_luggage: job.spec.luggage.is_some(),
         detail: None,
     }
@@ -187,7 +189,7 @@ fn array_standing(ledger: &Ledger, job: &Job) -> (Standing, Vec<NodeId>) {
         attempts: running.fold(job.most_past_attempts(), u32::max),
     };
     let nodes: BTreeSet<_> = match job.is_finished() {
-        true => job.endings.keys().filter_map(|ending| ending.node).collect(),
+        true => job.past.endings.keys().filter_map(|ending| ending.node).collect(),
         false => {
             ledger.grants_of(job).flat_map(|grant| &grant.parts).map(|part| part.node).collect()
         }
@@ -203,7 +205,8 @@ pub(crate) fn detail(
 ) -> Box<JobDetail> {
     let array = job.spec.array.as_ref().filter(|_| task.is_none());
     let mut groups = BTreeMap::<_, TaskSet>::new();
-    for (ending, tasks) in job.endings.iter().filter(|(e, _)| e.result.state != JobState::Completed)
+    for (ending, tasks) in
+        job.past.endings.iter().filter(|(e, _)| e.result.state != JobState::Completed)
     {
         groups.entry(ending.result).or_default().add(tasks);
     }
@@ -232,9 +235,9 @@ pub(crate) fn detail(
                     Io::Files { output: fill(output), error: error.as_ref().map(fill) }
                 }
             },
-            error: (job.error.clone())
+            error: (job.past.error.clone())
                 .or_else(|| {
-                    job.refusal.clone().filter(|_| job.grants.is_empty() && !job.is_finished())
+                    job.past.refusal.clone().filter(|_| job.grants.is_empty() && !job.is_finished())
                 })
                 .filter(|_| {
                     task.is_none()
@@ -245,12 +248,12 @@ pub(crate) fn detail(
     });
     let writers = array.and_then(|array| Some(array.select(&writers(ledger, job)?)));
     let one = array.is_none().then(|| task.unwrap_or(0));
-    let steps = one.into_iter().flat_map(|task| job.steps.range((task, 0)..=(task, u32::MAX)));
+    let steps = one.into_iter().flat_map(|task| job.past.steps.range((task, 0)..=(task, u32::MAX)));
     let parts =
         one.and_then(|task| grant_of(ledger, job, task)).into_iter().flat_map(|grant| &grant.parts);
     let (usage, run_time) = match task.map(|task| job.lap_of(task)) {
         Some(lap) => lap.map(|lap| (lap.usage, lap.run_time)).unwrap_or_default(),
-        None => (job.usage, job.run_time),
+        None => (job.past.usage, job.past.run_time),
     };
     Box::new(JobDetail {
         booked_nodes: job
@@ -275,7 +278,7 @@ pub(crate) fn detail(
         account: job.spec.account.clone(),
         after: job.spec.after.clone(),
         begin: job.spec.begin.map(|begin| begin.seen_from(job.submitted_at)),
-        voided: job.voided.as_deref().cloned(),
+        voided: job.past.voided.as_deref().cloned(),
         tied_to: (job.shape.home.as_ref().map(|(name, _)| name.to_string()))
             .filter(|_| ledger.named_members().any(|(_, it)| job.shape.is_abroad_on(&it.host))),
         transfer: None,
@@ -284,12 +287,12 @@ pub(crate) fn detail(
             .grants_of(job)
             .map(|it| it.preemptions.saturating_sub(job.past_preemptions(&it.tasks)))
             .sum::<u32>()
-            + job.preemptions,
-        denials: job.denials,
+            + job.past.preemptions,
+        denials: job.past.denials,
         outlook: None,
         usage,
         run_time,
-        charge: job.charge,
+        charge: job.past.charge,
         unsuccessful: unsuccessful.collect(),
         writers,
         private,
@@ -300,7 +303,7 @@ pub(crate) fn detail(
 fn writers(ledger: &Ledger, job: &Job) -> Option<TaskSet> {
     let files = || [false, true].into_iter().filter_map(|stderr| job.spec.io.file(stderr));
     let ended =
-        job.endings.iter().filter_map(|(ending, tasks)| Some((ending.node?, tasks.clone())));
+        job.past.endings.iter().filter_map(|(ending, tasks)| Some((ending.node?, tasks.clone())));
     let running = ledger
         .grants_of(job)
         .filter_map(|grant| Some((grant.node, TaskSet::one(grant.tasks.first()?))));
@@ -325,6 +328,6 @@ pub(crate) fn output_path(
     pattern: &OutputPattern,
 ) -> PathBuf {
     let node = node.map_or_else(|| "%N".into(), |node| ledger.node_name(node));
-    let names = TaskNames::of(job.id, &job.spec, task, &job.owner, &node);
+    let names = TaskNames::of(job.id, &job.spec, task, job.owner(), &node);
     Path::new(&job.spec.workdir).join(pattern.expand(&names))
 }

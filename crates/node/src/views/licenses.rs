@@ -44,12 +44,12 @@ pub(crate) fn seats(ledger: &Ledger) -> Vec<SeatsView> {
             .map(|(job, _)| job)
             .filter(|job| job.shape.demand.licenses.contains_key(name));
         for job in queued.map(|job| &**job).chain(booked) {
-            let (tasks, first) = waiting.entry(&job.owner).or_insert((0, job.id));
+            let (tasks, first) = waiting.entry(job.owner()).or_insert((0, job.id));
             (*tasks, *first) = (*tasks + u64::from(job.ready().len()), job.id.min(*first));
         }
         let waiting = waiting
             .into_iter()
-            .map(|(user, (tasks, first))| (user.clone(), tasks, first))
+            .map(|(user, (tasks, first))| (user.to_owned(), tasks, first))
             .collect();
         SeatsView {
             license: license(ledger, name),

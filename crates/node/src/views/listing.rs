@@ -15,9 +15,9 @@ pub(crate) fn rows<'a>(
     named: Option<&TaskSet>,
     since: Timestamp,
 ) -> Box<dyn Iterator<Item = Row> + Send + 'a> {
-    let is_wanted = (query.users.is_empty() || query.users.contains(&job.owner))
+    let is_wanted = (query.users.is_empty() || query.users.iter().any(|user| user == job.owner()))
         && (query.names.is_empty() || query.names.contains(&job.spec.name))
-        && job.ended_at.is_none_or(|at| at >= since);
+        && job.past.ended_at.is_none_or(|at| at >= since);
     let Some(array) = job.spec.array.as_ref().filter(|_| is_wanted && query.by_task) else {
         return Box::new(is_wanted.then_some((None, None)).into_iter());
     };
@@ -27,7 +27,8 @@ pub(crate) fn rows<'a>(
         apart.add(&tasks.take(&TaskSet::from_iter(grant.tasks.first())));
         waiting.add(&tasks);
     }
-    job.endings
+    job.past
+        .endings
         .values()
         .filter(|_| query.ended_within.is_some())
         .for_each(|tasks| apart.add(tasks));

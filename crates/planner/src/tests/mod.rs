@@ -311,7 +311,9 @@ impl World {
             "why" => reasons.of(job, None).unwrap().brief(),
             "attempts" => job.most_past_attempts().to_string(),
             "state" => format!("{:?}", job.tally()),
-            "void" => job.voided.as_ref().map_or("kept".into(), |voided| voided.cause.to_string()),
+            "void" => {
+                job.past.voided.as_ref().map_or("kept".into(), |voided| voided.cause.to_string())
+            }
             "outlook" => {
                 let outlook = reasons.outlook(job, None);
                 let holders =

@@ -154,7 +154,7 @@ fn check_promises(
 ) -> Result<(), TestCaseError> {
     for (id, (promise, last_grant)) in std::mem::take(promises) {
         prop_assert!(now <= promise, "job {id} is overdue");
-        if let Some(job) = ledger.job(id).filter(|job| job.last_grant == last_grant) {
+        if let Some(job) = ledger.job(id).filter(|job| job.past.last_grant == last_grant) {
             prop_assert!(
                 job.booking
                     .as_ref()
@@ -166,14 +166,14 @@ fn check_promises(
     promises.extend(
         ledger
             .bookings()
-            .filter_map(|(job, booking)| Some((job.id, (booking.promise()?, job.last_grant)))),
+            .filter_map(|(job, booking)| Some((job.id, (booking.promise()?, job.past.last_grant)))),
     );
     Ok(())
 }
 
 fn check_the_old(ledger: &Ledger, now: Timestamp) -> Result<(), TestCaseError> {
     let waiting = || ledger.jobs().filter(|job| job.is_startable());
-    let equal_share = 1.0 / waiting().map(|job| &job.owner).collect::<BTreeSet<_>>().len() as f64;
+    let equal_share = 1.0 / waiting().map(|job| job.owner()).collect::<BTreeSet<_>>().len() as f64;
     for job in waiting().filter(|job| {
         job.booking.as_ref().and_then(|it| it.promise()).is_none()
             && now >= job.submitted_at + Duration::from_hours(48)
@@ -182,11 +182,11 @@ fn check_the_old(ledger: &Ledger, now: Timestamp) -> Result<(), TestCaseError> {
         let held =
             running.chain(ledger.bookings().map(|(job, booking)| (&job.shape, booking.width)));
         let held: f64 = held
-            .filter(|(shape, _)| *shape.user == job.owner)
+            .filter(|(shape, _)| shape.user == job.shape.user)
             .map(|(_, width)| width.dominant.fraction())
             .sum();
         // For a second, a user who has just had their turn counts as still having it.
-        let has_just_run = ledger.account(&job.owner).unwrap().vacated.0 == now;
+        let has_just_run = ledger.account(job.owner()).unwrap().vacated.0 == now;
         prop_assert!(held + 1e-6 >= equal_share || has_just_run, "job {} has no promise", job.id);
     }
     Ok(())
@@ -239,7 +239,12 @@ fn judge(
     }
     for id in world.names.keys() {
         let job = world.lab.job(*id);
-        prop_assert_eq!((job.state(), &job.voided), (JobState::Completed, &None), "job {}", id);
+        prop_assert_eq!(
+            (job.state(), &job.past.voided),
+            (JobState::Completed, &None),
+            "job {}",
+            id
+        );
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ fn newcomer(boxes: &str, first: &str, second: &str, arrives: &str) -> Vec<usize>
     (0..20).for_each(|_| _ = world.submit("bo/b", second).unwrap());
     world.settle();
     let mut slots = Vec::new();
-    while world.lab.ledger.jobs().any(|job| job.owner == "bo" && job.grants.is_empty()) {
+    while world.lab.ledger.jobs().any(|job| job.owner() == "bo" && job.grants.is_empty()) {
         let before = world.lab.ledger.last_grant_id();
         world.advance(world.next_event().unwrap());
         let grants = world.lab.ledger.grants().filter(|(_, grant)| &*grant.shape.user == "bo");
