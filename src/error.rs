@@ -40,6 +40,8 @@ pub enum Error {
     Workdir(io::Error),
     #[error("the demonstration failed: {0}")]
     Demo(String),
+    #[error("{0}")]
+    Service(String),
     #[error(transparent)]
     Client(#[from] ClientError),
     #[error(transparent)]
@@ -59,7 +61,12 @@ impl Error {
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
             _ if self.is_broken_pipe() => 141,
-            Self::Demo(_) | Self::Io(_) | Self::Node(_) | Self::Client(ClientError::Output(_)) => 1,
+            Self::Node(NodeError::Removed | NodeError::Copied | NodeError::Diverged) => 2,
+            Self::Demo(_)
+            | Self::Service(_)
+            | Self::Io(_)
+            | Self::Node(_)
+            | Self::Client(ClientError::Output(_)) => 1,
             Self::Client(ClientError::Unknown | ClientError::Failed(Failure::Unknown(_))) => 4,
             Self::Client(ClientError::Failed(Failure::Refused(_)) | ClientError::Input(_)) => 2,
             Self::Client(_) => 3,

@@ -3,21 +3,20 @@
 mod inside;
 mod job;
 mod moment;
+mod node;
+mod reservation;
 mod statistics;
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use rota_model::units::{parse_duration, parse_size};
-use rota_model::{Moment, Name, Target, parse_signal};
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use rota_model::{Target, parse_signal};
 
 pub use self::inside::{Attach, Forward, Step, Which};
 pub use self::job::{Edit, JobOptions, Run, Submit, amounts, names, parse_count, parse_gpus};
-use self::job::{Item, parse_amount, parse_name};
 pub use self::moment::parse_moment;
+pub use self::node::{Invite, NodeCommand, ServiceCommand, Up};
+pub use self::reservation::{ReservationCommand, Reserve};
 pub use self::statistics::{By, Period, Report, Seats, USUAL_PERIOD, Web, WhatIf, parse_past};
 
 /// A batch scheduler for small labs, with no head node
@@ -52,18 +51,23 @@ Examples:
 As root, the cluster serves every user. Otherwise it serves only you.")]
     Up(Up),
 
+    /// Have systemd run this box's node, now and after a reboot
+    #[command(subcommand, after_help = "Example:\n  sudo rota service install --join rota1...")]
+    Service(ServiceCommand),
+
+    /// Look for what goes wrong in labs, on every box, and give the remedy
+    #[command(after_help = "Example:\n  rota doctor\n\nExits with 1 if it finds a problem.")]
+    Doctor,
+
     /// Print an invitation that lets other boxes join
     #[command(after_help = "\
 Examples:
   rota invite --expires 1d
   rota invite | ssh box2 rota up --join -
+  rota invite --revoke all
 
 Whoever has an invitation can join, and members trust one another fully.")]
-    Invite {
-        /// How long it can be used
-        #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
-        expires: Duration,
-    },
+    Invite(Invite),
 
     /// Queue a script or a command, and print the job's id
     #[command(
@@ -337,6 +341,12 @@ On a Slurm cluster, `{}` makes that file.", rota_replay::SACCT_COMMAND))]
         #[arg(long)]
         keep: bool,
     },
+    /// Print a script that lets a shell complete these commands
+    #[command(after_help = "Example:\n  source <(rota completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Manual { dir: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -383,44 +393,6 @@ pub enum PolicyCommand {
     Show(Form),
 }
 
-#[derive(Subcommand)]
-pub enum ReservationCommand {
-    /// Make a reservation, or replace the one of this name
-    #[command(after_help = "\
-Examples:
-  rota reservation add updates --begin 2027-03-06T08:00 --time 4h
-  rota reservation add course --begin 2027-03-01T14:00 --time 2h --weeks 12 \\
-      --on ash,elm --license matlab:3 --users @students")]
-    Add(Reserve),
-    /// Remove a reservation
-    Remove { name: Name },
-    /// List the reservations that are not over
-    List(Form),
-}
-
-#[derive(Args)]
-pub struct Reserve {
-    pub name: Name,
-    /// Like now, +2h, 18:00 or 2027-03-01T09:00
-    #[arg(short, long, value_name = "TIME", value_parser = parse_moment)]
-    pub begin: Moment,
-    /// How long it lasts
-    #[arg(short, long, value_name = "DURATION", value_parser = parse_duration)]
-    pub time: Duration,
-    /// Repeat it at the same local time, for so many weeks in all
-    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_count)]
-    pub weeks: u32,
-    /// Its boxes [default: all, or none if --license is given]
-    #[arg(short = 'w', long, value_name = "NODE", value_delimiter = ',', value_parser = parse_name)]
-    pub on: Vec<Item<Name>>,
-    /// Its seats
-    #[arg(short = 'L', long, value_name = "NAME[:N]", value_delimiter = ',', value_parser = parse_amount)]
-    pub license: Vec<Item<(Name, u32)>>,
-    /// Whose jobs may use it: user names, or groups after an @ [default: nobody's]
-    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
-    pub users: Vec<String>,
-}
-
 #[derive(Args)]
 pub struct Sim {
     /// A log in the Standard Workload Format; one that ends in .gz is decompressed
@@ -443,40 +415,6 @@ pub enum Preset {
     Lend,
 }
 
-#[derive(Subcommand)]
-pub enum NodeCommand {
-    /// Start no more jobs on a box; those that run there go on
-    #[command(after_help = "Example:\n  rota node drain ash --reason 'new disk on Friday'")]
-    Drain {
-        name: String,
-        /// Shown by `rota status`
-        #[arg(long, default_value = "", hide_default_value = true)]
-        reason: String,
-    },
-    /// Take this box back for a while: its jobs are frozen, and no more start
-    #[command(
-        after_help = "Examples:\n  rota node pause\n  rota node pause --for 2h\n\nThis needs no quorum."
-    )]
-    Pause {
-        /// [default: until `rota node unpause`]
-        #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
-        span: Option<Duration>,
-    },
-    /// End this box's pause
-    Unpause,
-    /// Undo a drain, or a removal that is not over yet
-    #[command(after_help = "Example:\n  rota node resume ash")]
-    Resume { name: String },
-    /// Remove a box from the cluster, once its jobs have ended or their leases have run out
-    #[command(after_help = "Examples:\n  rota node remove ash\n  rota node remove ash --now")]
-    Remove {
-        name: String,
-        /// Requeue its jobs at once. If the box is out of touch, be sure that it is off
-        #[arg(long)]
-        now: bool,
-    },
-}
-
 #[derive(Args)]
 pub struct Form {
     /// Print JSON, for programs
@@ -491,61 +429,30 @@ pub struct Jobs {
     pub targets: Vec<Target>,
 }
 
-#[derive(Args)]
-pub struct Up {
-    /// The node's folder [default: $ROTA_DIR, /var/lib/rota for root, or in ~/.local/state/rota]
-    #[arg(long)]
-    pub dir: Option<PathBuf>,
-    /// The UDP address for other nodes [default: as before, or 0.0.0.0:7682]
-    #[arg(long, value_name = "IP:PORT", value_parser = parse_listen)]
-    pub listen: Option<SocketAddr>,
-    /// The node's name [default: as before, or the host name]
-    #[arg(long)]
-    pub name: Option<String>,
-    /// CPUs for jobs; with 0 the node only votes and takes submissions [default: all]
-    #[arg(long, value_name = "N")]
-    pub cpus: Option<u32>,
-    /// Memory for jobs [default: all but 10% or 2G, whichever is less]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    pub mem: Option<u64>,
-    /// Give jobs only the first so many of the NVIDIA GPUs [default: all]
-    #[arg(long, value_name = "N")]
-    pub gpus: Option<u32>,
-    /// Where each job gets its temporary folder [default: $TMPDIR, or /tmp]
-    #[arg(long, value_name = "DIR")]
-    pub scratch: Option<PathBuf>,
-    /// Join the cluster that printed this; - reads it from standard input
-    #[arg(long, value_name = "INVITATION")]
-    pub join: Option<String>,
-    /// Join in place of the node of this name, which is down, as after a reinstall
-    #[arg(long, requires = "join")]
-    pub replace: bool,
-    /// Where another member is now, if all addresses have changed and it is not on this LAN
-    #[arg(long, value_name = "HOST:PORT", value_parser = parse_peer)]
-    pub peer: Vec<SocketAddr>,
-    /// Serve Prometheus text at /metrics, to whoever can reach this address
-    #[arg(long, value_name = "IP:PORT")]
-    pub metrics: Option<SocketAddr>,
-    /// error, warn, info, debug or trace; or by module, like rota=info,openraft=debug
-    #[arg(long, value_name = "LEVEL", env = "ROTA_LOG", default_value = "info", value_parser = parse_log_level)]
-    pub log_level: Targets,
-}
-
-fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
-    let without_port = |_| text.parse::<IpAddr>().map(|ip| (ip, rota_node::DEFAULT_PORT).into());
-    text.parse().or_else(without_port).map_err(|_| "write an address and a port, like 0.0.0.0:7682")
-}
-
-fn parse_peer(text: &str) -> Result<SocketAddr, &'static str> {
-    let found =
-        text.to_socket_addrs().or_else(|_| (text, rota_node::DEFAULT_PORT).to_socket_addrs());
-    let address = found.ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-    address.ok_or("write a known host name or an address, like box2 or 192.0.2.7:7682")
-}
-
-/// A bare level leaves the libraries silent: openraft logs each missed heartbeat as an error.
-fn parse_log_level(text: &str) -> Result<Targets, &'static str> {
-    let level = text.parse::<LevelFilter>().map(|level| Targets::new().with_target("rota", level));
-    let by_module = || text.parse().ok().filter(|_| text.contains('='));
-    level.ok().or_else(by_module).ok_or("write error, warn, info, debug or trace")
+#[test]
+fn each_command_in_the_manual_parses() {
+    let pages = std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.chain(["README.md".into()]).filter(|path| path.extension().unwrap() == "md");
+    let mut count = 0;
+    for page in pages {
+        let text = std::fs::read_to_string(&page).unwrap().replace("\\\n", " ");
+        let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        for line in blocks.flat_map(str::lines) {
+            let words = shell_words::split(line).unwrap_or_default();
+            for command in words.split(|word| ["|", "&&", ">", "<", "&"].contains(&word.as_str())) {
+                let Some(at) = command.iter().take(3).position(|word| word == "rota") else {
+                    continue;
+                };
+                // The ids that a shell would fill in.
+                let words = command[at..].iter().map(|word| {
+                    word.split_once('$').map_or(word.clone(), |(head, _)| format!("{head}1"))
+                });
+                if let Err(error) = Cli::try_parse_from(words) {
+                    assert!(!error.use_stderr(), "{}: {line}\n{error}", page.display());
+                }
+                count += 1;
+            }
+        }
+    }
+    assert!(count > 50, "{count}");
 }

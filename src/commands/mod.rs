@@ -1,6 +1,8 @@
 mod control;
 mod demo;
+mod doctor;
 pub mod inside;
+mod invite;
 pub mod jobs;
 mod licenses;
 mod logs;
@@ -8,22 +10,24 @@ mod node;
 pub mod policy;
 mod recovery;
 mod reservation;
+mod service;
 mod sim;
 pub mod submit;
 mod up;
 pub mod wait;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
+use clap::CommandFactory;
 use rota_client::Client;
 use rota_model::Audience;
 use rota_model::api::Verb;
 
 pub use self::inside::step::rsh;
-use crate::cli::{Command, PolicyCommand, SlurmCommand};
+use crate::cli::{Cli, Command, PolicyCommand, ServiceCommand, SlurmCommand};
 use crate::error::Result;
 use crate::show::{self, notice};
 use crate::{monitor, report, web};
@@ -37,8 +41,18 @@ pub fn run(command: Command) -> Result {
         Command::Forward(options) => return inside::forward::forward(options),
         Command::Step(options) => return inside::step::step(options),
         Command::Wait(jobs) => return wait::wait(&jobs.targets),
-        Command::Up(options) => up::up(options)?,
-        Command::Invite { expires } => show::line(connect()?.invite(expires)?)?,
+        Command::Up(options) => up::up(&options)?,
+        Command::Service(ServiceCommand::Install(options)) => service::install(&options)?,
+        Command::Service(ServiceCommand::Remove) => service::remove()?,
+        Command::Doctor => return doctor::doctor(),
+        Command::Completions { shell } => {
+            // It would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "rota", &mut script);
+            io::stdout().write_all(&script)?;
+        }
+        Command::Manual { dir } => clap_mangen::generate_to(Cli::command(), dir)?,
+        Command::Invite(options) => invite::invite(options)?,
         Command::Cancel { jobs, here: true } => connect()?.stop_here(jobs.targets)?,
         Command::Cancel { jobs, here: false } => control::control(Verb::Cancel, jobs.targets)?,
         Command::Hold(jobs) => control::control(Verb::Hold, jobs.targets)?,

@@ -12,31 +12,39 @@ use crate::error::{Error, Result};
 /// Carries the invitation once it is off the command line.
 const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
 
-pub fn up(options: Up) -> Result<()> {
-    let Up { dir, listen, name, cpus, mem, gpus, scratch, join, replace, peer, metrics, log_level } =
-        options;
-    let join = match join.as_deref() {
+pub fn up(up: &Up) -> Result<()> {
+    let options = options(up)?;
+    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    // A closed terminal or pipe must not stop the node.
+    tracing_subscriber::registry()
+        .with(log.log_internal_errors(false))
+        .with(up.log_level.clone())
+        .init();
+    up.metrics
+        .map(|address| crate::monitor::metrics::serve(address, options.dir.clone()))
+        .transpose()?;
+    Ok(rota_node::run(&options)?)
+}
+
+/// With an invitation on the command line, this process starts over without it.
+pub fn options(up: &Up) -> Result<Options> {
+    let join = match up.join.as_deref() {
         None => None,
         Some("-") => Some(parse(&env::var(INVITATION_VARIABLE).or_else(|_| read_line())?)?),
         Some(text) => return Err(restart_without(text, &parse(text)?)),
     };
-    let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-    // A closed terminal or pipe must not stop the node.
-    tracing_subscriber::registry().with(log.log_internal_errors(false)).with(log_level).init();
-    let dir = dir.unwrap_or_else(rota_client::own_node_dir);
-    metrics.map(|address| crate::monitor::metrics::serve(address, dir.clone())).transpose()?;
-    Ok(rota_node::run(&Options {
-        dir,
-        listen,
-        name,
-        cpus,
-        gpus,
-        memory_bytes: mem,
-        scratch,
+    Ok(Options {
+        dir: up.dir.clone().unwrap_or_else(rota_client::own_node_dir),
+        listen: up.listen,
+        name: up.name.clone(),
+        cpus: up.cpus,
+        gpus: up.gpus,
+        memory_bytes: up.mem,
+        scratch: up.scratch.clone(),
         join,
-        replace,
-        peers: peer,
-    })?)
+        replace: up.replace,
+        peers: up.peer.clone(),
+    })
 }
 
 fn parse(text: &str) -> Result<Invitation> {

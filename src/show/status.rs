@@ -86,7 +86,7 @@ fn unenforced(node: &NodeView) -> Option<String> {
     })
 }
 
-fn clock(node: &NodeView) -> Option<String> {
+pub fn clock(node: &NodeView) -> Option<String> {
     let millis = node.presence.as_ref()?.clock_offset_ms;
     let offset = Duration::from_secs((millis.unsigned_abs() + 500) / 1000);
     let side = if millis > 0 { "ahead" } else { "behind" };

@@ -321,6 +321,13 @@ impl Lab {
         fs::write(self.path(name), contents).unwrap();
     }
 
+    /// As a program of shell text.
+    pub fn install(&self, name: &str, text: &str) {
+        self.write("text", format!("#!/bin/sh\n{text}"));
+        // A file that this process has open for writing could not be run.
+        Command::new("install").args([self.path("text"), self.path(name)]).ok();
+    }
+
     /// Empty if there is no such file yet.
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()

@@ -24,17 +24,11 @@ fi
 touch "seats/$seat $$"; sh -c "$2"; rm "seats/$seat $$"
 "#;
 
-fn install(lab: &Lab, name: &str, text: &str) {
-    lab.write("text", format!("#!/bin/sh\n{text}"));
-    // A file that this process has open for writing could not be run.
-    Command::new("install").args([lab.path("text"), lab.path(name)]).ok();
-}
-
 fn lab_with_server() -> Lab {
     let lab = Lab::of(3);
     fs::create_dir(lab.path("seats")).unwrap();
-    install(&lab, "lmutil", LMUTIL);
-    install(&lab, "matlab", MATLAB);
+    lab.install("lmutil", LMUTIL);
+    lab.install("matlab", MATLAB);
     let lmutil = format!("every = '1s', timeout = '2s', command = [{:?}", lab.path("lmutil"));
     lab.example(
         "matlab",
@@ -120,7 +114,7 @@ fn a_stata_job_fails_if_its_log_ends_in_an_error() {
     let lab = Lab::of(1);
     lab.example("stata", &[]);
     // As the real one, it writes NAME.log where it runs, and always exits with 0.
-    install(&lab, "stata-mp", "cp \"$3\" \"$(basename \"$3\" .do).log\"");
+    lab.install("stata-mp", "cp \"$3\" \"$(basename \"$3\" .do).log\"");
     fs::create_dir(lab.path("code")).unwrap();
     lab.write("good.do", "r(111);\n. capture\n\n\nend of do-file\n");
     lab.write("code/bad.v2.do", "variable x not found\nr(111);\n\nend of do-file\nr(111);\n");

@@ -107,7 +107,7 @@ fn a_removed_node_gives_up_its_jobs_and_is_told_how_to_return() {
     lab.await_exit(1, "start it with --join");
     lab.await_lines("pids", 2);
     assert!(!is_alive(pid));
-    lab.up(1, "").fails(1, "was removed");
+    lab.up(1, "").fails(2, "was removed");
     lab.join(1, 2);
     lab.await_health(3);
 
@@ -153,7 +153,7 @@ fn a_wiped_box_that_starts_alone_is_told_how_to_rejoin() {
 fn a_copy_of_a_folder_never_speaks_as_the_original() {
     let lab = Lab::of(3);
     Command::new("cp").arg("-a").args([lab.dir(3), lab.dir(4)]).outcome();
-    lab.up(4, "").fails(1, "is a copy");
+    lab.up(4, "").fails(2, "is a copy");
     lab.join(4, 1);
     lab.await_health(4);
 }

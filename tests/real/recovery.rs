@@ -66,7 +66,7 @@ fn a_copy_of_the_last_folder_can_be_recovered() {
     let job = lab.submit(1, "--hold", "true");
     (1..=2).for_each(|node| lab.kill(node));
     Command::new("cp").arg("-a").args([lab.dir(1), lab.dir(3)]).ok();
-    lab.up(3, "").fails(1, "see `rota recover`");
+    lab.up(3, "").fails(2, "see `rota recover`");
     lab.rota(3, "recover --yes").ok();
     lab.start(3, "");
     assert_eq!(lab.job(3, &job)["state"], "held");

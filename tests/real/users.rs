@@ -36,7 +36,7 @@ fn one_user_can_neither_change_nor_read_anothers_job() {
     for verb in ["cancel", "hold", "release", "logs"] {
         by(OTHER, lab.rota(2, &format!("{verb} {job}"))).fails(2, "belongs to daemon");
     }
-    for command in ["invite", "policy apply /dev/null"] {
+    for command in ["invite", "invite --list", "invite --revoke all", "policy apply /dev/null"] {
         by(OTHER, lab.rota(2, command)).fails(2, "only an administrator");
     }
     let show = format!("job {job} --json");

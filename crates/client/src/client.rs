@@ -12,8 +12,9 @@ use rota_model::api::{
 };
 use rota_model::session::Spot;
 use rota_model::{
-    Audience, Changes, Exit, JobId, JobView, Name, Policy, Report, RequestId, Reservation,
-    SeatsView, Service, ShareView, Status, StepNews, StepRecord, Target, Timestamp,
+    Audience, Changes, Checkup, Digest, Exit, InvitationView, JobId, JobView, Name, Policy, Report,
+    RequestId, Reservation, SeatsView, Service, ShareView, Status, StepNews, StepRecord, Target,
+    Timestamp,
 };
 
 use crate::ClientError;
@@ -234,6 +235,24 @@ impl Client {
     pub fn invite(&mut self, valid_for: Duration) -> Result<String> {
         match self.ask(&Request::Invite { valid_for })? {
             Reply::Invitation(invitation) => Ok(invitation),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    pub fn invitations(&mut self) -> Result<Vec<InvitationView>> {
+        match self.ask(&Request::Invitations)? {
+            Reply::Invitations(open) => Ok(open),
+            _ => Err(ClientError::Confused),
+        }
+    }
+
+    pub fn revoke(&mut self, secrets: Vec<Digest>) -> Result<()> {
+        self.write(Write::Revoke(secrets)).map(drop)
+    }
+
+    pub fn checkups(&mut self) -> Result<Vec<Checkup>> {
+        match self.ask(&Request::Checkups)? {
+            Reply::Checkups(checkups) => Ok(checkups),
             _ => Err(ClientError::Confused),
         }
     }

@@ -28,10 +28,13 @@ fn chosen_dir() -> Option<PathBuf> {
 /// A lab's home folders are often shared, so each box has a folder of its own in there.
 fn personal_dir() -> Option<PathBuf> {
     let home = env::home_dir().filter(|_| !Uid::effective().is_root())?;
-    let machine = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
-    let machine = match machine.trim() {
-        "" => gethostname().ok()?,
-        id => id.into(),
-    };
-    Some(home.join(".local/state/rota").join(machine))
+    Some(home.join(".local/state/rota").join(machine_name()?))
+}
+
+/// The box's machine id, or else its host name.
+pub fn machine_name() -> Option<String> {
+    match std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim() {
+        "" => gethostname().ok()?.into_string().ok(),
+        id => Some(id.into()),
+    }
 }

@@ -113,6 +113,7 @@ pub enum Action {
         secret: Digest,
         valid_for: Duration,
     },
+    Revoke(Vec<Digest>),
     SetService {
         node: String,
         service: Service,
@@ -231,6 +232,11 @@ impl Action {
                 )?;
                 Refusal::if_over("the reason", reason.len(), limits::REASON_BYTES)
             }
+            Self::Revoke(secrets) => Refusal::if_over(
+                "the list of invitations",
+                size_of_val(&secrets[..]),
+                limits::COMMAND_BYTES,
+            ),
             Self::Suspend(_) | Self::SetPolicy(_) | Self::Invite { .. } | Self::Reserve { .. } => {
                 Ok(())
             }

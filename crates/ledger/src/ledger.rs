@@ -5,8 +5,8 @@ use std::time::Duration;
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use rota_model::{
-    Blob, Contact, Digest, GrantId, JobId, JobState, Name, NodeId, Notice, Policy, Progress,
-    Release, Reservation, Roster, Service, Tally, Timestamp, limits,
+    Blob, Contact, Digest, GrantId, InvitationView, JobId, JobState, Name, NodeId, Notice, Policy,
+    Progress, Release, Reservation, Roster, Service, Tally, Timestamp, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -44,8 +44,8 @@ pub(crate) struct State {
     pub members: OrdMap<NodeId, Arc<Member>>,
     /// The names of nodes that are gone, which jobs' records still mention.
     pub former: OrdMap<NodeId, String>,
-    /// When each invitation expires, by the hash of its secret.
-    pub invitations: OrdMap<Digest, Timestamp>,
+    /// By the hash of each one's secret.
+    pub invitations: OrdMap<Digest, InvitationView>,
     pub jobs: OrdMap<JobId, Arc<Job>>,
     pub grants: OrdMap<GrantId, Arc<Grant>>,
     pub reservations: OrdMap<Name, Arc<Reservation>>,
@@ -171,7 +171,11 @@ impl Ledger {
     }
 
     pub fn is_invited(&self, invitation: &Digest, now: Timestamp) -> bool {
-        self.state.invitations.get(invitation).is_some_and(|expires_at| now < *expires_at)
+        self.state.invitations.get(invitation).is_some_and(|it| now < it.expires_at)
+    }
+
+    pub fn invitations(&self, now: Timestamp) -> impl Iterator<Item = &InvitationView> {
+        self.state.invitations.values().filter(move |it| now < it.expires_at)
     }
 
     /// The unfinished jobs, oldest first.

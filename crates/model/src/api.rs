@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::attach::Packet;
 use crate::session::{Knock, Spot};
 use crate::{
-    Audience, Blob, Changes, Environment, GrantId, JobId, JobSpec, JobView, Name, Policy, Refusal,
-    Report, RequestId, Reservation, SeatsView, Service, ShareView, Status, StepNews, Target,
-    Timestamp,
+    Audience, Blob, Changes, Checkup, Digest, Environment, GrantId, InvitationView, JobId, JobSpec,
+    JobView, Name, Policy, Refusal, Report, RequestId, Reservation, SeatsView, Service, ShareView,
+    Status, StepNews, Target, Timestamp,
 };
 
 pub const VERSION: u32 = 1;
@@ -70,6 +70,8 @@ pub enum Request {
     },
     /// Answered by `Jobs` whenever some change, without end.
     Watch,
+    Invitations,
+    Checkups,
 }
 
 /// The start of a period. A span counts on the cluster's clock.
@@ -105,6 +107,8 @@ pub enum Write {
     /// With the reason.
     Jump(JobId, String),
     Step(Target, StepNews),
+    /// Invitations, by the hashes of their secrets.
+    Revoke(Vec<Digest>),
 }
 
 /// Which jobs to list. An empty list admits all.
@@ -240,6 +244,8 @@ pub enum Reply {
     Listeners(Vec<SocketAddr>),
     Licenses(Reading<Vec<SeatsView>>),
     Report(Reading<Report>),
+    Invitations(Vec<InvitationView>),
+    Checkups(Vec<Checkup>),
 }
 
 /// What a restore found in a backup, in numbers of jobs.

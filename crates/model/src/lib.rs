@@ -14,6 +14,7 @@ mod array;
 mod blob;
 mod cards;
 mod changes;
+mod checkup;
 mod demand;
 mod dependency;
 mod environment;
@@ -44,6 +45,7 @@ pub use array::{Array, ArrayError};
 pub use blob::Blob;
 pub use cards::{Card, CardKind, Cards};
 pub use changes::Changes;
+pub use checkup::{Checkup, Inside};
 pub use demand::{Demand, Memory};
 pub use dependency::{Dependencies, Dependency, DependencyError, Milestone};
 pub use environment::{Environment, THREAD_VARIABLES};
@@ -76,7 +78,7 @@ pub use terms::{
     Warning,
 };
 pub use view::{
-    CardView, JobDetail, JobView, LicenseView, NodeView, Presence, Private, Sample, SeatHolder,
-    SeatsView, ShareView, Status, Tally, TaskGroup,
+    CardView, InvitationView, JobDetail, JobView, LicenseView, NodeView, Presence, Private, Sample,
+    SeatHolder, SeatsView, ShareView, Status, Tally, TaskGroup,
 };
 pub use worth::{Credits, CreditsError, Jump, Worth};

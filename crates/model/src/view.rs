@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Array, Card, Condition, Credits, Demand, Dependencies, Exit, GrantId, Io, JobId, JobState,
-    Jump, Lack, Name, Outlook, OutputPattern, Reason, Reservation, Resources, Service, StepRecord,
-    Target, TaskResult, Terms, Timestamp, Transfer, Usage, Voided, Worth,
+    Array, Card, Condition, Credits, Demand, Dependencies, Digest, Exit, GrantId, Io, JobId,
+    JobState, Jump, Lack, Name, Outlook, OutputPattern, Reason, Reservation, Resources, Service,
+    StepRecord, Target, TaskResult, Terms, Timestamp, Transfer, Usage, Voided, Worth,
 };
 
 /// How many tasks are in each state. States with none are left out.
@@ -204,6 +204,16 @@ pub struct SeatHolder {
     pub seats: u32,
     /// None outside rota.
     pub job: Option<JobId>,
+}
+
+/// One that can still be used.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InvitationView {
+    /// Its hash.
+    pub secret: Digest,
+    pub by: String,
+    pub made_at: Timestamp,
+    pub expires_at: Timestamp,
 }
 
 /// Where one user stands. Shares are fractions of the cluster.

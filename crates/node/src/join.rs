@@ -67,7 +67,7 @@ pub(crate) async fn apply(
         replace,
     };
     let ask = async || -> Result<Result<Welcome, Failure>, NetError> {
-        let mut link = knock(invitation).await?;
+        let mut link = knock(&invitation.addresses, invitation.authority).await?;
         link.tx.send(&application).await?;
         Ok(link.rx.recv().await?)
     };

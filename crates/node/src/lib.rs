@@ -7,6 +7,7 @@ mod accounts;
 mod archive;
 mod assignment;
 mod checks;
+mod checkup;
 mod clients;
 mod consensus;
 mod departure;
@@ -39,7 +40,7 @@ pub use error::NodeError;
 pub use gpus::{GPU_PROBE_ARGUMENT, run_gpu_probe};
 pub use host::DEFAULT_PORT;
 pub use rota_transport::Invitation;
-pub use start::{Options, run};
+pub use start::{Options, enlist, run};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,6 +1,6 @@
 //! What members ask of one another. Each call has a stream of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
@@ -60,6 +60,8 @@ pub(crate) enum Call {
     Probe(Name),
     /// Answered by whether the grant's keeper took it.
     Signal(GrantId, u8, Audience),
+    /// With the cluster's users. Answered by an `Inside`.
+    Checkup(BTreeSet<String>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,6 +85,7 @@ impl Call {
             | Self::Attach(..)
             | Self::Listeners(_)
             | Self::Probe(_)
+            | Self::Checkup(_)
             | Self::Signal(..)
             | Self::HasOpened(..)
             | Self::Usage(_)
@@ -137,6 +140,7 @@ async fn answer(node: &Arc<Node>, peer: NodeId, mut link: Link) -> io::Result<()
             node.contacts.note(peer, pulse);
             link.tx.send(&node.barrier_here().await).await
         }
+        Call::Checkup(users) => link.tx.send(&node.look_inside(peer, users).await).await,
         Call::MayLeave => link.tx.send(&node.may_leave_here(peer).await).await,
         Call::Pulse => link.tx.send(&node.pulse()).await,
         Call::Roll => {

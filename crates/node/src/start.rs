@@ -1,7 +1,7 @@
 //! A daemon's life: its start, its tasks, and its stop.
 
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -76,6 +76,24 @@ pub fn run(options: &Options) -> Result<(), NodeError> {
     }
 }
 
+/// Founds or joins as `run` would, and returns. A later `run` needs no invitation.
+pub fn enlist(options: &Options) -> Result<(), NodeError> {
+    let home = Arc::new(Home::claim(&options.dir)?);
+    let enlist = async {
+        let site = host::site(&home.dir, options.scratch.as_deref())?;
+        site.tree.iter().for_each(Cgroup::remove_if_empty);
+        let (course, socket, host) = look_around(options, &home, &site)?;
+        if !matches!(course, Course::Resume(_)) {
+            enroll::enroll(course, options, &home, (&host, socket.local_addr()?)).await?;
+        }
+        Ok(())
+    };
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(enlist);
+    home.leave();
+    outcome
+}
+
 async fn serve(
     options: &Options,
     home: &Arc<Home>,
@@ -111,14 +129,8 @@ async fn start(
     home: &Arc<Home>,
     (site, zygote): (&Site, Arc<Mutex<Zygote>>),
 ) -> Result<(Arc<Node>, Tasks), NodeError> {
-    let saved = enroll::saved_identity(options, home)?;
-    let course = enroll::choose_course(options, home, saved.clone())?;
-    let default_listen = (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into();
-    let address = options.listen.or(saved.as_ref().map(|s| s.listen)).unwrap_or(default_listen);
-    let socket =
-        rota_transport::bind(address).map_err(|cause| NodeError::Listen { address, cause })?;
+    let (course, socket, host) = look_around(options, home, site)?;
     let listen = socket.local_addr()?;
-    let host = describe_host(options, saved, listen, site)?;
 
     // A client waits for a new node instead of finding none. A used one may wait long to heal.
     let listener = (!matches!(course, Course::Resume(_))).then(|| home.listen()).transpose()?;
@@ -201,6 +213,22 @@ async fn start(
     let dir = home.dir.display();
     tracing::info!(node = %node.id, %dir, "{name} is up on {listen} with {capacity}");
     Ok((node, tasks))
+}
+
+/// Changes nothing in the folder.
+fn look_around<'a>(
+    options: &'a Options,
+    home: &Home,
+    site: &Site,
+) -> Result<(Course<'a>, UdpSocket, Host), NodeError> {
+    let saved = enroll::saved_identity(options, home)?;
+    let course = enroll::choose_course(options, home, saved.clone())?;
+    let default_listen = (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into();
+    let address = options.listen.or(saved.as_ref().map(|s| s.listen)).unwrap_or(default_listen);
+    let socket =
+        rota_transport::bind(address).map_err(|cause| NodeError::Listen { address, cause })?;
+    let host = describe_host(options, saved, socket.local_addr()?, site)?;
+    Ok((course, socket, host))
 }
 
 fn describe_host(

@@ -15,7 +15,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
 
 use crate::identity::{NODE_NAME, certified_key};
-use crate::{Invitation, NetError, tls};
+use crate::{NetError, tls};
 
 pub(crate) const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
@@ -37,10 +37,10 @@ fn any_address_like(other: SocketAddr) -> SocketAddr {
     }
 }
 
-/// Calls a member of the cluster that an invitation is for, from outside it.
-pub async fn knock(invitation: &Invitation) -> Result<Link, NetError> {
-    let config = tls::client(invitation.authority, None)?;
-    let attempts = invitation.addresses.iter().map(async |&address| {
+/// Calls a member of the cluster that has this authority, as an outsider.
+pub async fn knock(addresses: &[SocketAddr], authority: Digest) -> Result<Link, NetError> {
+    let config = tls::client(authority, None)?;
+    let attempts = addresses.iter().map(async |&address| {
         let mut endpoint = Endpoint::client(any_address_like(address))?;
         endpoint.set_default_client_config(config.clone());
         dial(&endpoint, address).await
@@ -134,7 +134,7 @@ pub(crate) async fn first_to_answer(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Authority, Credentials, NodeKey, sha256};
+    use crate::{Authority, Credentials, NodeKey};
 
     #[tokio::test]
     async fn versions_that_share_no_protocol_are_both_named() {
@@ -142,14 +142,9 @@ mod tests {
         let credentials = Credentials::of_founder(&authority, key).unwrap();
         let config = tls::server(&credentials, b"rota/9").unwrap();
         let server = Endpoint::server(config, "127.0.0.1:0".parse().unwrap()).unwrap();
-        let invitation = Invitation {
-            addresses: vec![server.local_addr().unwrap()],
-            authority: sha256(&credentials.authority_certificate),
-            secret: Vec::new().into(),
-            predecessors: Vec::new(),
-        };
+        let addresses = [server.local_addr().unwrap()];
         let serve = async { pick_up(server.accept().await.unwrap()).await };
-        let (knocked, _) = tokio::join!(knock(&invitation), serve);
+        let (knocked, _) = tokio::join!(knock(&addresses, credentials.authority()), serve);
         let message = knocked.err().unwrap().to_string();
         assert_eq!(message.matches(&format!("rota {}", Release::default().name)).count(), 2);
     }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use rota_model::{Contact, Life, NodeId, Roster};
 use rota_transport::{
-    Authority, Caller, Credentials, Expulsion, Invitation, NetError, Network, NodeKey, bind,
-    key_digest, knock, sha256,
+    Authority, Caller, Credentials, Expulsion, NetError, Network, NodeKey, bind, key_digest, knock,
+    sha256,
 };
 
 struct Box {
@@ -69,12 +69,7 @@ async fn only_a_key_in_the_roster_speaks_as_a_member() {
     let forger = Box::certified_by(&theirs, &ours);
     let members = roster(1, &[&first, &second, &forger]);
     let only_first = roster(2, &[&first]);
-    let mut invitation = Invitation {
-        addresses: vec![first.address()],
-        authority: sha256(&first.credentials.authority_certificate),
-        secret: Vec::new().into(),
-        predecessors: Vec::new(),
-    };
+    let (addresses, ours) = ([first.address()], first.credentials.authority());
     let [first, second, former, forger] = [(first, 1), (second, 2), (former, 4), (forger, 3)]
         .map(|(b, id)| b.start(id, life(1), &members));
 
@@ -84,9 +79,9 @@ async fn only_a_key_in_the_roster_speaks_as_a_member() {
     assert!(ask(forger.open(NodeId(1), 0).await).await.is_err());
     assert!(ask(first.open(NodeId(3), 0).await).await.is_err());
 
-    assert_eq!(ask(knock(&invitation).await).await.unwrap(), "Applicant");
-    invitation.authority = sha256(&theirs.own_certificate().unwrap());
-    assert!(matches!(knock(&invitation).await, Err(NetError::OtherCluster)));
+    assert_eq!(ask(knock(&addresses, ours).await).await.unwrap(), "Applicant");
+    let other = sha256(&theirs.own_certificate().unwrap());
+    assert!(matches!(knock(&addresses, other).await, Err(NetError::OtherCluster)));
 
     first.offer_roster(only_first);
     assert!(ask(second.open(NodeId(1), 0).await).await.is_err());

@@ -2,7 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::{Outcome, Verb};
-use rota_model::{Digest, Figure, JobId, Refusal, RequestId, Target, TaskSet, Trust};
+use rota_model::{
+    Digest, Figure, InvitationView, JobId, Refusal, RequestId, Target, TaskSet, Trust,
+};
 
 use super::ensure_current;
 use crate::{Action, Caller, Cell, Job, Ledger, NewJob, Shape, Verdict};
@@ -51,7 +53,10 @@ impl Ledger {
                 ));
             }
             Action::Jump(job, reason) => self.jump(caller, *job, reason)?,
-            Action::Invite { secret, valid_for } => self.invite(*secret, *valid_for),
+            Action::Invite { secret, valid_for } => self.invite(caller, *secret, *valid_for),
+            Action::Revoke(secrets) => {
+                secrets.iter().for_each(|it| _ = self.state.invitations.remove(it))
+            }
             Action::SetService { node, service } => self.set_service(node, service)?,
             Action::Reserve { seen, through } => self.reserve(*seen, *through)?,
             Action::Restore(page) => self.restore(page)?,
@@ -59,10 +64,16 @@ impl Ledger {
         Ok(Outcome::Done)
     }
 
-    fn invite(&mut self, secret: Digest, valid_for: Duration) {
+    fn invite(&mut self, caller: &Caller, secret: Digest, valid_for: Duration) {
         let now = self.now();
-        let current = self.state.invitations.clone().into_iter().filter(|(_, until)| now < *until);
-        self.state.invitations = current.chain([(secret, now + valid_for)]).collect();
+        let new = InvitationView {
+            secret,
+            by: caller.user.clone(),
+            made_at: now,
+            expires_at: now + valid_for,
+        };
+        self.state.invitations =
+            self.invitations(now).chain([&new]).map(|it| (it.secret, it.clone())).collect();
     }
 
     fn submit(&mut self, caller: &Caller, new: &NewJob) -> Result<JobId, Refusal> {

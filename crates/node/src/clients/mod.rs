@@ -128,6 +128,8 @@ impl Session {
         let last = match request {
             Request::Write { id, write } => Reply::Done(self.write(id, write).await?),
             Request::Invite { valid_for } => Reply::Invitation(self.invite(valid_for).await?),
+            Request::Invitations => Reply::Invitations(self.invitations().await?),
+            Request::Checkups => Reply::Checkups(node.check_all(&self.visitor.user).await),
             Request::Status => {
                 let (read, node) = (node.read().await, node.clone());
                 let status = move || {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rota_format::encode;
 use rota_ledger::{Action, Applied, Awaited, Batch, Caller, Command, Content, Ledger, NewJob};
 use rota_model::api::{Failure, Outcome, Reply, Submission, Verb, Write};
-use rota_model::{Blob, Dependency, Refusal, RequestId};
+use rota_model::{Blob, Dependency, InvitationView, Refusal, RequestId};
 use rota_transport::{Invitation, random, sha256};
 
 use super::Session;
@@ -64,6 +64,16 @@ impl Session {
             ledger.charter().map(|charter| charter.predecessors.clone()).unwrap_or_default();
         let authority = sha256(&node.authority_certificate);
         Ok(Invitation { addresses, authority, secret, predecessors }.to_string())
+    }
+
+    pub(super) async fn invitations(&self) -> Result<Vec<InvitationView>, Failure> {
+        let read = self.node.read().await.fresh()?;
+        if !self.node.caller(&self.visitor, read.ledger.policy()).await.is_admin {
+            return Err(Refusal::AdminOnly.into());
+        }
+        let mut open: Vec<_> = read.ledger.invitations(read.at).cloned().collect();
+        open.sort_by_key(|it| it.made_at);
+        Ok(open)
     }
 
     pub(super) async fn act(&self, id: RequestId, action: Action) -> Result<Outcome, Failure> {
@@ -139,6 +149,7 @@ fn action(write: Write, here: &str) -> Action {
         }
         Write::Control(verb, targets) => Action::Control(verb, targets),
         Write::Step(target, news) => Action::Step(target, news),
+        Write::Revoke(secrets) => Action::Revoke(secrets),
         Write::Jump(job, reason) => Action::Jump(job, reason),
         Write::Edit(job, changes) => Action::Edit { job, changes, settled },
         Write::SetPolicy(policy) => Action::SetPolicy(policy),

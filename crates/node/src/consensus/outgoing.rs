@@ -1,6 +1,6 @@
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -25,6 +25,7 @@ use tokio::time::timeout;
 use super::wire::{Append, Appended, Cast, RaftCall};
 use crate::health::Pulse;
 use crate::leader::Contacts;
+use crate::lock;
 use crate::peers::Call;
 
 /// An unanswered heartbeat holds up the next, which a follower with a slow disk still needs.
@@ -46,17 +47,19 @@ pub(super) struct Line {
     is_heartbeat: bool,
     /// How many entries the peer has said that it has.
     acknowledged: AtomicU64,
+    /// The stream of the last heartbeat, if that went well.
+    open_link: Mutex<Option<Link>>,
 }
 
 impl RaftNetworkFactory<Types> for Dialer {
     type Network = Line;
 
     async fn new_client(&mut self, peer: NodeId, _: &EmptyNode) -> Line {
-        Line { dialer: self.clone(), peer, is_heartbeat: false, acknowledged: 0.into() }
+        Line::new(self.clone(), peer, false)
     }
 
     async fn new_heartbeat_client(&mut self, peer: NodeId, _: &EmptyNode) -> Line {
-        Line { dialer: self.clone(), peer, is_heartbeat: true, acknowledged: 0.into() }
+        Line::new(self.clone(), peer, true)
     }
 }
 
@@ -68,6 +71,10 @@ async fn within<T>(limit: Duration, exchange: impl Future<Output = io::Result<T>
 }
 
 impl Line {
+    fn new(dialer: Dialer, peer: NodeId, is_heartbeat: bool) -> Self {
+        Self { dialer, peer, is_heartbeat, acknowledged: 0.into(), open_link: Mutex::default() }
+    }
+
     async fn open(&self, call: RaftCall) -> io::Result<Link> {
         Call::Raft(call).open(&self.dialer.network, self.peer).await
     }
@@ -110,8 +117,20 @@ impl Line {
         .await
     }
 
-    fn append_timeout(&self) -> Duration {
-        if self.is_heartbeat { HEARTBEAT_TIMEOUT } else { APPEND_TIMEOUT }
+    /// Opening and closing a stream for each would double the packets of an idle cluster.
+    async fn beat(&self, request: AppendEntriesRequest<Types>) -> Reply<AppendResult<Types>> {
+        let kept = lock(&self.open_link).take();
+        within(HEARTBEAT_TIMEOUT, async {
+            let mut link = match kept {
+                Some(link) => link,
+                None => self.open(RaftCall::Append { is_heartbeat: true }).await?,
+            };
+            link.tx.send(&Append::from(request)).await?;
+            let reply = self.hear_appended(&mut link.rx).await?;
+            *lock(&self.open_link) = matches!(reply, Appended::Through(_)).then_some(link);
+            Ok(reply.into())
+        })
+        .await
     }
 }
 
@@ -138,8 +157,11 @@ impl RaftNetworkV2<Types> for Line {
     {
         let line = &*self;
         Box::pin(async move {
-            let call = RaftCall::Append { is_heartbeat: line.is_heartbeat };
-            let Link { rx, mut tx } = within(line.append_timeout(), line.open(call)).await?;
+            if line.is_heartbeat {
+                return Ok(requests.then(|request| line.beat(request)).boxed());
+            }
+            let call = RaftCall::Append { is_heartbeat: false };
+            let Link { rx, mut tx } = within(APPEND_TIMEOUT, line.open(call)).await?;
             let (expect, expected) = mpsc::channel(MOST_UNANSWERED_APPENDS);
             // Dropped with the stream of replies, which ends the task.
             let mut sending = JoinSet::new();
@@ -152,7 +174,7 @@ impl RaftNetworkV2<Types> for Line {
             let replies = stream::unfold(Some((rx, expected, sending)), move |state| async move {
                 let (mut rx, mut expected, sending) = state?;
                 expected.recv().await?;
-                let reply = within(line.append_timeout(), line.hear_appended(&mut rx)).await;
+                let reply = within(APPEND_TIMEOUT, line.hear_appended(&mut rx)).await;
                 let goes_on = matches!(reply, Ok(Appended::Through(_)));
                 Some((reply.map(Into::into), goes_on.then_some((rx, expected, sending))))
             });

@@ -1,0 +1,226 @@
+//! `rota service`: a systemd unit that keeps this box's node running.
+
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+use std::{env, fmt};
+
+use nix::unistd::Uid;
+use rota_client::Client;
+use rota_model::{Condition, counted};
+use tempfile::NamedTempFile;
+
+use super::up;
+use crate::cli::Up;
+use crate::error::{Error, Result};
+use crate::show::{self, notice};
+
+const TEMPLATE: &str = include_str!("../../deploy/rota.service");
+/// For a copy of a binary that root should not run from where it is.
+const SYSTEM_PROGRAM: &str = "/usr/local/bin/rota";
+/// A GPU's driver alone may take 20 seconds.
+const START_TIME: Duration = Duration::from_secs(60);
+
+/// Root's unit, or an ordinary user's.
+struct Unit {
+    name: String,
+    path: PathBuf,
+    /// What `ConditionHost` knows this box by.
+    host: String,
+    is_personal: bool,
+}
+
+pub fn install(up: &Up) -> Result<()> {
+    let (unit, options) = (Unit::find()?, up::options(up)?);
+    unit.systemctl(&["daemon-reload"])?;
+    let text = unit.text(&program()?, &arguments(up, &options.dir)?)?;
+    if unit.is_personal && run(Command::new("loginctl").arg("enable-linger")).is_err() {
+        notice(
+            "the node will run only while you are logged in, until root has run `loginctl enable-linger` for you",
+        );
+    }
+    let is_installed = unit.path.exists();
+    if is_installed {
+        unit.systemctl(&["stop", &unit.name])?;
+    }
+    // Here, so that the invitation is stored nowhere, and a refusal shows on this terminal.
+    if let Err(error) = rota_node::enlist(&options) {
+        if is_installed {
+            unit.systemctl(&["start", &unit.name])?;
+        }
+        return Err(error.into());
+    }
+    replace(&unit.path, text.as_bytes(), 0o644)?;
+    unit.systemctl(&["daemon-reload"])?;
+    unit.systemctl(&["enable", "--now", &unit.name])?;
+    let deadline = Instant::now() + START_TIME;
+    while Instant::now() < deadline {
+        if let Some(summary) = summary(&options.dir) {
+            return Ok(show::line(format_args!("{summary}\nIts log: {unit}"))?);
+        }
+        sleep(Duration::from_millis(50));
+    }
+    Err(Error::Service(format!(
+        "the node is installed, but not up yet; see `{unit}` and `rota doctor`"
+    )))
+}
+
+pub fn remove() -> Result<()> {
+    let unit = Unit::find()?;
+    if !unit.path.exists() {
+        return Err(Error::Usage(format!(
+            "there is no {}; was it installed by another user?",
+            unit.path.display()
+        )));
+    }
+    unit.systemctl(&["disable", "--now", &unit.name])?;
+    fs::remove_file(&unit.path)
+        .map_err(|cause| Error::Unwritable { path: unit.path.clone(), cause })?;
+    unit.systemctl(&["daemon-reload"])?;
+    Ok(show::line(
+        "The service is gone. The node's folder stays, and the box is a member until `rota node remove`.",
+    )?)
+}
+
+/// None until the node has started, and is in touch with a quorum.
+fn summary(dir: &Path) -> Option<String> {
+    let status = Client::connect(dir.into()).and_then(|mut client| client.status()).ok()?;
+    let (nodes, name) = (&status.value.nodes, &status.value.node);
+    let presence = nodes.iter().find(|node| node.name == *name)?.presence.as_ref()?;
+    (status.stale.is_none() && presence.condition != Condition::Starting).then(|| {
+        match nodes.len() {
+            1 => format!("{name} is up, as a cluster of one. `rota invite` lets other boxes join."),
+            count => format!("{name} is up, in a cluster of {}.", counted(count as u64, "node")),
+        }
+    })
+}
+
+/// Whoever could replace root's binary would be root at the next start, and jobs run it too.
+fn program() -> Result<PathBuf> {
+    let own = env::current_exe()?;
+    let is_safe =
+        |path: &Path| path.metadata().is_ok_and(|it| it.uid() == 0 && it.mode() & 0o003 == 0o001);
+    if !Uid::effective().is_root() || own.ancestors().all(is_safe) {
+        return Ok(own);
+    }
+    replace(Path::new(SYSTEM_PROGRAM), &fs::read(&own)?, 0o755)?;
+    notice(format_args!(
+        "copied this binary to {SYSTEM_PROGRAM}, where all can run it and only root can change it"
+    ));
+    Ok(SYSTEM_PROGRAM.into())
+}
+
+/// Those of `rota up`.
+fn arguments(up: &Up, dir: &Path) -> io::Result<Vec<OsString>> {
+    let text = |value: &dyn fmt::Display| OsString::from(value.to_string());
+    let options = [
+        ("--dir", Some(path::absolute(dir)?.into())),
+        ("--listen", up.listen.map(|it| text(&it))),
+        ("--name", up.name.as_ref().map(|it| text(it))),
+        ("--cpus", up.cpus.map(|it| text(&it))),
+        ("--mem", up.mem.map(|bytes| text(&format_args!("{}K", bytes >> 10)))),
+        ("--gpus", up.gpus.map(|it| text(&it))),
+        ("--scratch", up.scratch.as_ref().map(path::absolute).transpose()?.map(Into::into)),
+        ("--metrics", up.metrics.map(|it| text(&it))),
+        ("--log-level", Some(text(&up.log_level))),
+    ];
+    let options = options.into_iter().chain(up.peer.iter().map(|it| ("--peer", Some(text(it)))));
+    let words = options.filter_map(|(option, value)| Some([option.into(), value?])).flatten();
+    Ok(["up".into()].into_iter().chain(words).collect())
+}
+
+fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    let write = || {
+        let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        fs::create_dir_all(dir)?;
+        let mut file = NamedTempFile::new_in(dir)?;
+        file.write_all(contents)?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        file.persist(path).map(drop).map_err(io::Error::from)
+    };
+    write().map_err(|cause| Error::Unwritable { path: path.into(), cause })
+}
+
+fn run(command: &mut Command) -> io::Result<()> {
+    let output = command.stdin(Stdio::null()).output()?;
+    let complaint = || io::Error::other(String::from_utf8_lossy(&output.stderr).trim());
+    output.status.success().then_some(()).ok_or_else(complaint)
+}
+
+impl Unit {
+    fn find() -> Result<Self> {
+        if Uid::effective().is_root() {
+            let (name, path) = ("rota.service".into(), "/etc/systemd/system/rota.service".into());
+            return Ok(Self { name, path, host: "*".into(), is_personal: false });
+        }
+        let host = rota_client::machine_name()
+            .ok_or_else(|| Error::Usage("give this box a host name".into()))?;
+        let name = format!("rota-{}.service", host.chars().take(12).collect::<String>());
+        let settings =
+            env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+        let settings = settings.or_else(|| Some(env::home_dir()?.join(".config")));
+        let settings =
+            settings.ok_or_else(|| Error::Usage("set HOME, for the unit's file".into()))?;
+        Ok(Self { path: settings.join("systemd/user").join(&name), name, host, is_personal: true })
+    }
+
+    fn text(&self, program: &Path, arguments: &[OsString]) -> Result<String> {
+        let literal = |word: &std::ffi::OsStr| {
+            let text = word.to_str().filter(|text| !text.contains(char::is_control));
+            text.map(|text| text.replace('%', "%%")).ok_or_else(|| {
+                Error::Usage(format!("a unit cannot name {word:?}; choose a plainer path"))
+            })
+        };
+        let quoted =
+            |text: String| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+        let program = literal(program.as_os_str())?;
+        let mut command = quoted(program.clone());
+        for word in arguments {
+            // systemd fills in variables in the arguments, and not in the program.
+            command += &format!(" {}", quoted(literal(word)?.replace('$', "$$")));
+        }
+        let target = if self.is_personal { "default.target" } else { "multi-user.target" };
+        let pieces = TEMPLATE.split('@').map(|piece| match piece {
+            "PROGRAM" => &program,
+            "COMMAND" => &command,
+            "HOST" => &self.host,
+            "TARGET" => target,
+            text => text,
+        });
+        Ok(pieces.collect())
+    }
+
+    fn systemctl(&self, arguments: &[&str]) -> Result<()> {
+        let mut command = Command::new("systemctl");
+        run(command.args(self.is_personal.then_some("--user")).args(arguments)).map_err(|error| {
+            Error::Service(format!(
+                "`systemctl {}` failed: {error}. A service needs systemd, and for an ordinary user a \
+                 login of their own; without those, keep `rota up` running in another way",
+                arguments.join(" ")
+            ))
+        })
+    }
+}
+
+/// The command that shows its log.
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "journalctl --{}unit {}", if self.is_personal { "user-" } else { "" }, self.name)
+    }
+}
+
+#[test]
+fn a_path_stays_one_word_of_the_unit() {
+    let unit =
+        Unit { name: String::new(), path: PathBuf::new(), host: "*".into(), is_personal: false };
+    let text = |word: &str| unit.text(Path::new("/my bin/rota"), &[word.into()]);
+    let expected = r#"ExecStart="/my bin/rota" "/a \"b\" \\ 100%% $$HOME @HOST@""#;
+    assert!(text(r#"/a "b" \ 100% $HOME @HOST@"#).unwrap().lines().any(|line| line == expected));
+    assert!(text("/a\nExecStartPre=/bin/sh").is_err());
+}

@@ -1,0 +1,104 @@
+//! Setting a lab up: invitations, the service, and `rota doctor`.
+
+use std::fs;
+
+use nix::unistd::Uid;
+
+use crate::hardware::NEEDS;
+use crate::lab::Lab;
+use crate::run::{Run, must_skip, until};
+use crate::users::{OWNER, by};
+
+/// It runs the unit's own command.
+const SYSTEMCTL: &str = r#"case $2 in
+enable) eval "$(sed -n 's/^ExecStart=//p' systemd/user/"$4") >> log 2>&1 &"; echo $! > pid ;;
+stop | disable) kill "$(cat pid)"; flock "$ROTA_DIR" true ;;
+esac
+"#;
+
+#[test]
+fn an_invitation_is_listed_until_it_is_revoked() {
+    let lab = Lab::of(1);
+    let ids = || {
+        let list = lab.rota(1, "invite --list").ok();
+        Vec::from_iter(list.lines().skip(1).map(|row| row[..8].to_owned()))
+    };
+    let earlier = ids();
+    let revoked = lab.rota(1, "invite").ok();
+    let id = ids().into_iter().find(|id| !earlier.contains(id)).unwrap();
+    let kept = lab.rota(1, "invite").ok();
+    lab.rota(1, &format!("invite --revoke {id}")).ok();
+    lab.rota(1, &format!("invite --revoke {id}")).fails(2, "no open invitation");
+    lab.up(2, &format!("--join {revoked}")).fails(1, "invitation");
+    lab.start(2, &format!("--join {kept}"));
+    lab.rota(2, "invite --revoke all").ok();
+    assert!(ids().is_empty());
+    lab.up(3, &format!("--join {kept}")).fails(1, "invitation");
+    lab.await_health(2);
+}
+
+/// `scripts/systemd-guest` has the real systemd.
+#[test]
+fn a_service_joins_once_and_stores_no_invitation() {
+    let lab = Lab::empty();
+    lab.share_binary();
+    lab.install("systemctl", SYSTEMCTL);
+    lab.install("loginctl", "");
+    let rota = |node: u8, arguments: &str| {
+        let mut command = lab.rota(node, arguments);
+        command.env("PATH", format!("{}:/usr/bin:/bin", lab.path("").display()));
+        command
+            .env("XDG_CONFIG_HOME", lab.path(""))
+            .env("ROTA_DIR", lab.path(&format!("node {node}")));
+        if Uid::effective().is_root() { by(OWNER, command) } else { command }
+    };
+    lab.start_with(1, &mut rota(1, &format!("up --name n1 --listen {}", lab.address(1))));
+    let install = |options: &str| {
+        rota(2, &format!("service install --name n2 --listen {} {options}", lab.address(2)))
+    };
+    let units =
+        || Vec::from_iter(fs::read_dir(lab.path("systemd/user")).into_iter().flatten().flatten());
+
+    let invitation = rota(1, "invite").ok();
+    rota(1, "invite --revoke all").ok();
+    install(&format!("--join {invitation}")).fails(1, "invitation");
+    assert!(units().is_empty());
+
+    let invitation = rota(1, "invite").ok();
+    assert!(
+        install(&format!("--cpus 3 --join {invitation}"))
+            .ok()
+            .contains("n2 is up, in a cluster of 2")
+    );
+    assert!(!fs::read_to_string(units()[0].path()).unwrap().contains("rota1"));
+    install("--cpus 5 --mem 1G").ok();
+    assert!(
+        rota(1, "status")
+            .ok()
+            .lines()
+            .any(|row| row.starts_with("n2") && row.contains("0/5") && row.contains("/1G"))
+    );
+
+    rota(2, "service remove").ok();
+    assert!(units().is_empty() && lab.path("node 2/identity").exists());
+    rota(2, "service remove").fails(2, "there is no");
+}
+
+#[test]
+fn the_doctor_finds_a_port_that_is_blocked_one_way() {
+    if must_skip("the test of a firewall", NEEDS) {
+        return;
+    }
+    let lab = Lab::of_boxes(3);
+    let report = |node| lab.rota(node, "doctor").outcome().stdout;
+    assert!(report(1).contains("free in") && !report(1).contains("port"), "{}", report(1));
+    // As a desktop's firewall does, it lets pass what belongs to the node's own calls.
+    let chain = "add table ip wall; add chain ip wall input { type filter hook input priority 0; }";
+    let rule = "add rule ip wall input udp dport 7682 udp sport != 7682 drop";
+    lab.hardware.as_ref().unwrap().shell(2, &format!("nft '{chain}; {rule}'"));
+    assert!(report(1).contains("UDP port 7682 of n2 is blocked for n1"), "{}", report(1));
+    assert!(report(2).contains("UDP port 7682 of n2 is blocked for n1"), "{}", report(2));
+    lab.kill(3);
+    until("the doctor to miss a box", || report(1).contains("n3 does not answer"));
+    assert_eq!(lab.rota(1, "doctor").outcome().code, 1);
+}
