@@ -64,6 +64,7 @@ impl Error {
             Self::Node(NodeError::Removed | NodeError::Copied | NodeError::Diverged) => 2,
             Self::Demo(_)
             | Self::Service(_)
+            | Self::Listen { .. }
             | Self::Io(_)
             | Self::Node(_)
             | Self::Client(ClientError::Output(_)) => 1,

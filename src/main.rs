@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod error;
 mod monitor;
+mod own;
 mod report;
 mod script;
 mod show;

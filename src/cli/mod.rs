@@ -52,7 +52,7 @@ As root, the cluster serves every user. Otherwise it serves only you.")]
     Up(Up),
 
     /// Have systemd run this box's node, now and after a reboot
-    #[command(subcommand, after_help = "Example:\n  sudo rota service install --join rota1...")]
+    #[command(subcommand, after_help = "Example:\n  sudo rota service install --join -")]
     Service(ServiceCommand),
 
     /// Look for what goes wrong in labs, on every box, and give the remedy

@@ -13,9 +13,9 @@ pub enum ServiceCommand {
     /// Start or join a cluster, and have systemd keep this box's node running
     #[command(after_help = "\
 Examples:
-  sudo rota service install                  Start a cluster for all users
-  sudo rota service install --join rota1...  Join with what `rota invite` printed on a member
-  rota service install --cpus 6              A cluster for you alone
+  sudo rota service install           Start a cluster for all users
+  sudo rota service install --join -  Join, and paste what `rota invite` printed on a member
+  rota service install --cpus 6       A cluster for you alone
 
 Run it again to change the options. Running jobs go on.")]
     Install(Box<Up>),

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use rota_client::Client;
 use rota_model::units::format_size;
 use rota_model::{Checkup, Condition, Inside, Lack, NodeView, Status, counted, listing};
 
 use crate::error::Result;
+use crate::own::connect;
 use crate::show::status::{clock, indispensable};
 use crate::show::{self, plain};
 
@@ -23,7 +23,7 @@ fn finding(problem: impl Into<String>, remedy: impl Into<String>) -> Finding {
 }
 
 pub fn doctor() -> Result {
-    let mut client = Client::connect(rota_client::node_dir())?;
+    let mut client = connect()?;
     let (status, checkups) = (client.status()?.value, client.checkups()?);
     let findings = diagnose(&status, &checkups);
     for Finding { problem, remedy } in &findings {
@@ -151,7 +151,7 @@ fn surroundings(node: &NodeView, inside: &Inside, all: &[Checkup]) -> Vec<Findin
     let share = share.as_ref().map(|share| {
         finding(
             format!("{name} keeps its files in {folder}, which is on the share {share}, so it fails with that server"),
-            "Join it again with --dir on a local disk, and --replace",
+            "Join it again with --replace and a --dir on a local disk, and set ROTA_DIR to that for commands",
         )
     });
     let room = free_bytes.filter(|free| *free < LEAST_FREE_BYTES).map(|free| {

@@ -22,14 +22,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
-use rota_client::Client;
 use rota_model::Audience;
 use rota_model::api::Verb;
 
 pub use self::inside::step::rsh;
 use crate::cli::{Cli, Command, PolicyCommand, ServiceCommand, SlurmCommand};
 use crate::error::Result;
-use crate::show::{self, notice};
+use crate::own::connect;
+use crate::show;
 use crate::{monitor, report, web};
 
 pub fn run(command: Command) -> Result {
@@ -109,12 +109,6 @@ pub fn run(command: Command) -> Result {
         Command::Demo { keep } => demo::demo(keep)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-pub fn connect() -> Result<Client> {
-    let mut client = Client::connect(rota_client::node_dir())?;
-    client.on_outage = || notice("the node has stopped; waiting for it to come back");
-    Ok(client)
 }
 
 /// Reads a file, or standard input for `-`. Stops one byte past `limit`, which shows it exceeded.

@@ -1,15 +1,14 @@
 //! `rota backup`, `rota restore` and `rota recover`.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::{self};
 use std::path::Path;
 
 use rota_client::ClientError;
 use rota_model::api::Restored;
-use tempfile::NamedTempFile;
 
 use super::connect;
 use crate::error::{Error, Result};
+use crate::own::save;
 use crate::show::{self, line};
 
 const CONSEQUENCES: &str = "\
@@ -23,23 +22,9 @@ pub fn back_up(path: &Path) -> Result<()> {
     let mut client = connect()?;
     show::warn_if_stale(&client.policy()?);
     let (contents, missing) = client.back_up()?;
-    save(path, &contents).map_err(|cause| Error::Unwritable { path: path.into(), cause })?;
+    save(path, &contents, 0o600)?;
     show::warn_if_missing(missing);
     Ok(())
-}
-
-/// An older backup of the same name stays until the new one is whole.
-fn save(path: &Path, contents: &[u8]) -> io::Result<()> {
-    if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    let mut draft = NamedTempFile::new_in(folder).map_err(|error| error.kind())?;
-    draft.write_all(contents)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    File::open(folder)?.sync_all()
 }
 
 pub fn restore(path: &Path) -> Result<()> {

@@ -1,9 +1,9 @@
 //! `rota service`: a systemd unit that keeps this box's node running.
 
-use std::ffi::OsString;
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread::sleep;
@@ -13,11 +13,11 @@ use std::{env, fmt};
 use nix::unistd::Uid;
 use rota_client::Client;
 use rota_model::{Condition, counted};
-use tempfile::NamedTempFile;
 
 use super::up;
 use crate::cli::Up;
 use crate::error::{Error, Result};
+use crate::own::save;
 use crate::show::{self, notice};
 
 const TEMPLATE: &str = include_str!("../../deploy/rota.service");
@@ -44,18 +44,26 @@ pub fn install(up: &Up) -> Result<()> {
             "the node will run only while you are logged in, until root has run `loginctl enable-linger` for you",
         );
     }
-    let is_installed = unit.path.exists();
-    if is_installed {
+    let installed = fs::read_to_string(&unit.path).ok();
+    let is_installed = installed.is_some();
+    if let Some(installed) = installed {
+        // In an empty folder the box would found a cluster of its own.
+        if !installed.contains(&argument(path::absolute(&options.dir)?.as_os_str())?) {
+            return Err(Error::Usage(format!(
+                "{} has another --dir; give the same one, or first run `rota service remove`",
+                unit.path.display()
+            )));
+        }
         unit.systemctl(&["stop", &unit.name])?;
     }
     // Here, so that the invitation is stored nowhere, and a refusal shows on this terminal.
-    if let Err(error) = rota_node::enlist(&options) {
+    if let Err(error) = rota_node::found_or_join(&options) {
         if is_installed {
             unit.systemctl(&["start", &unit.name])?;
         }
         return Err(error.into());
     }
-    replace(&unit.path, text.as_bytes(), 0o644)?;
+    put(&unit.path, text.as_bytes(), 0o644)?;
     unit.systemctl(&["daemon-reload"])?;
     unit.systemctl(&["enable", "--now", &unit.name])?;
     let deadline = Instant::now() + START_TIME;
@@ -104,11 +112,11 @@ fn summary(dir: &Path) -> Option<String> {
 fn program() -> Result<PathBuf> {
     let own = env::current_exe()?;
     let is_safe =
-        |path: &Path| path.metadata().is_ok_and(|it| it.uid() == 0 && it.mode() & 0o003 == 0o001);
+        |path: &Path| path.metadata().is_ok_and(|it| it.uid() == 0 && it.mode() & 0o023 == 0o001);
     if !Uid::effective().is_root() || own.ancestors().all(is_safe) {
         return Ok(own);
     }
-    replace(Path::new(SYSTEM_PROGRAM), &fs::read(&own)?, 0o755)?;
+    put(Path::new(SYSTEM_PROGRAM), &fs::read(&own)?, 0o755)?;
     notice(format_args!(
         "copied this binary to {SYSTEM_PROGRAM}, where all can run it and only root can change it"
     ));
@@ -134,23 +142,33 @@ fn arguments(up: &Up, dir: &Path) -> io::Result<Vec<OsString>> {
     Ok(["up".into()].into_iter().chain(words).collect())
 }
 
-fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
-    let write = || {
-        let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        fs::create_dir_all(dir)?;
-        let mut file = NamedTempFile::new_in(dir)?;
-        file.write_all(contents)?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(io::Error::from)
-    };
-    write().map_err(|cause| Error::Unwritable { path: path.into(), cause })
+fn put(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .map_err(|cause| Error::Unwritable { path: path.into(), cause })?;
+    save(path, contents, mode)
 }
 
 fn run(command: &mut Command) -> io::Result<()> {
     let output = command.stdin(Stdio::null()).output()?;
     let complaint = || io::Error::other(String::from_utf8_lossy(&output.stderr).trim());
     output.status.success().then_some(()).ok_or_else(complaint)
+}
+
+/// Text as a unit has it.
+fn literal(word: &OsStr) -> Result<String> {
+    let text = word.to_str().filter(|text| !text.contains(char::is_control));
+    text.map(|text| text.replace('%', "%%"))
+        .ok_or_else(|| Error::Usage(format!("a unit cannot name {word:?}; choose a plainer path")))
+}
+
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// systemd fills in variables in the arguments, though not in the program.
+fn argument(word: &OsStr) -> Result<String> {
+    Ok(quoted(&literal(word)?.replace('$', "$$")))
 }
 
 impl Unit {
@@ -171,20 +189,9 @@ impl Unit {
     }
 
     fn text(&self, program: &Path, arguments: &[OsString]) -> Result<String> {
-        let literal = |word: &std::ffi::OsStr| {
-            let text = word.to_str().filter(|text| !text.contains(char::is_control));
-            text.map(|text| text.replace('%', "%%")).ok_or_else(|| {
-                Error::Usage(format!("a unit cannot name {word:?}; choose a plainer path"))
-            })
-        };
-        let quoted =
-            |text: String| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
         let program = literal(program.as_os_str())?;
-        let mut command = quoted(program.clone());
-        for word in arguments {
-            // systemd fills in variables in the arguments, and not in the program.
-            command += &format!(" {}", quoted(literal(word)?.replace('$', "$$")));
-        }
+        let arguments = arguments.iter().map(|word| argument(word)).collect::<Result<Vec<_>>>()?;
+        let command = format!("{} {}", quoted(&program), arguments.join(" "));
         let target = if self.is_personal { "default.target" } else { "multi-user.target" };
         let pieces = TEMPLATE.split('@').map(|piece| match piece {
             "PROGRAM" => &program,

@@ -1,5 +1,5 @@
 use std::env;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -8,6 +8,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::cli::Up;
 use crate::error::{Error, Result};
+use crate::show::notice;
 
 /// Carries the invitation once it is off the command line.
 const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
@@ -52,6 +53,9 @@ fn parse(text: &str) -> Result<Invitation> {
 }
 
 fn read_line() -> io::Result<String> {
+    if io::stdin().is_terminal() {
+        notice("paste what `rota invite` printed on a member, and press Enter");
+    }
     let mut line = String::new();
     io::stdin().read_line(&mut line).map(|_| line)
 }

@@ -11,8 +11,8 @@ use rota_client::ClientError;
 use rota_model::Timestamp;
 use serde_json::{Value, json};
 
-use crate::commands::connect;
 use crate::error::Result;
+use crate::own::connect;
 use crate::show::{json, status};
 
 /// Whether a node answers is in no log, so somebody has to ask.

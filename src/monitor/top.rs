@@ -17,8 +17,8 @@ use rota_model::{JobView, Measure, Status};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::commands::connect;
 use crate::error::{Error, Result};
+use crate::own::connect;
 use crate::show::{self, jobs, plain, seats, status};
 
 const PERIOD: Duration = Duration::from_secs(1);

@@ -16,8 +16,8 @@ use rota_report::{Line, Summary, percent, span};
 use serde::Serialize;
 
 use crate::cli::{By, Period, Report};
-use crate::commands::connect;
 use crate::error::{Error, Result};
+use crate::own::connect;
 use crate::show::{self, cluster_time};
 
 /// A title, and a line's cell under it.

@@ -14,8 +14,9 @@ use serde_json::json;
 
 use super::history;
 use crate::cli::{Seats, WhatIf};
-use crate::commands::{connect, policy};
+use crate::commands::policy;
 use crate::error::{Error, Result};
+use crate::own::connect;
 use crate::show::{self, table};
 
 const UNKNOWN: &str = "A replay cannot know what people would have submitted to a different cluster, or how fast \

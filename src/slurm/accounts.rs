@@ -13,8 +13,8 @@ use super::job::{self, Job};
 use super::node::Cluster;
 use super::words::{self, commas, long_span};
 use super::{admits, connect, fresh, list, stdout};
-use crate::commands::inside::own_name;
 use crate::error::{Error, Result};
+use crate::own::own_name;
 
 /// Show users' shares
 #[derive(Args)]

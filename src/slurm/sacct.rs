@@ -15,8 +15,8 @@ use super::columns::{Item, Layout, Selection};
 use super::job::{Job, Step, parse_states};
 use super::words::{self, commas, cpu_span, long_span, parse_past, time};
 use super::{admits, connect, fresh, list, stdout};
-use crate::commands::inside::own_name;
 use crate::error::{Error, Result};
+use crate::own::own_name;
 use crate::show::{self, cluster_time};
 
 const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";

@@ -12,8 +12,8 @@ use rota_model::{Audience, JobId, Target, host_list, limits, parse_signal};
 use super::job::{Job, parse_states};
 use super::words::{self, Id};
 use super::{admits, connect, list};
-use crate::commands::inside::own_name;
 use crate::error::{Error, Result};
+use crate::own::own_name;
 
 /// Cancel jobs, or signal them
 #[derive(Args)]

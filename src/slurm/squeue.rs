@@ -13,8 +13,8 @@ use super::columns::{self, Field, Format, NO_LETTER};
 use super::job::{self, Job, Step, parse_states};
 use super::words::{self, NULL, commas, or_null, short_span, time};
 use super::{MIN_JOB_AGE, admits, connect, fresh, list_as, stdout};
-use crate::commands::inside::own_name;
 use crate::error::{Error, Result};
+use crate::own::own_name;
 use crate::show;
 
 const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
@@ -216,10 +216,19 @@ fn print(options: &Options, format: &Format<Row>) -> Result<()> {
 fn estimate_starts(client: &mut Client, rows: &mut [Row]) -> Result<()> {
     let jobs = rows.iter_mut().map(|row| &mut row.job);
     let unknown = jobs.filter(|job| job.view.state == JobState::Pending && job.start().is_none());
-    for job in unknown.take(MOST_ESTIMATES) {
-        let estimate =
-            client.why(job.view.target)?.value.detail.and_then(|detail| detail.outlook?.estimate);
-        job.view.promise = if let Some(Estimate::At(time)) = estimate { Some(time) } else { None };
+    // The tasks of an array share one.
+    let mut starts = BTreeMap::new();
+    for job in unknown {
+        let target = job.view.target;
+        if starts.len() < MOST_ESTIMATES && !starts.contains_key(&target.id) {
+            let estimate =
+                client.why(target)?.value.detail.and_then(|detail| detail.outlook?.estimate);
+            starts.insert(
+                target.id,
+                if let Some(Estimate::At(time)) = estimate { Some(time) } else { None },
+            );
+        }
+        job.view.promise = starts.get(&target.id).copied().flatten();
     }
     Ok(())
 }

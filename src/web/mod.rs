@@ -21,8 +21,8 @@ use rota_model::api::Failure;
 
 use self::guard::Token;
 use crate::cli::Web;
-use crate::commands::connect;
 use crate::error::{Error, Result};
+use crate::own::connect;
 use crate::show::{line, notice};
 
 pub fn web(Web { listen }: &Web) -> Result<()> {

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd /trial
 finish() {
-  [ $? = 0 ] || { echo "failed: $BASH_COMMAND"; rota jobs --all; journalctl --no-pager --lines 60; }
+  [ $? = 0 ] || { echo "failed: $BASH_COMMAND"; rota jobs --all; journalctl --no-pager --lines 30 --identifier rota; }
   systemctl poweroff
 }
 trap finish EXIT
@@ -29,10 +29,9 @@ first_boot() {
     useradd --create-home --shell /bin/bash "$user"
     install -D -o "$user" key.pub "/home/$user/.ssh/authorized_keys"
   done
-  dpkg --install rota.deb
+  dpkg --install rota.deb >/dev/null
   [ -e /usr/share/man/man1/rota-submit.1.gz ]
   [ ! -e /usr/bin/sbatch ]
-  rota demo | tail -1
   rota service install --cpus 4
   [ "$(as ana rota run -- id -un) $(as bo rota run -- id -un)" = "ana bo" ]
   as bo 'rota submit --wait --mem 50M -- tail /dev/zero' || true
@@ -40,7 +39,9 @@ first_boot() {
   held "jobs of two users, and a memory limit"
 
   gate='until [ -e /trial/$ROTA_JOB_ID ]; do sleep 0.2; done'
-  as ana "touch /dev/shm/canary; rota submit -- sh -c 'touch /dev/shm/data started; $gate; test -e /dev/shm/data'; until [ -e started ]; do sleep 0.2; done"
+  # As a library does it. A job that names /dev/shm itself is given the box's.
+  echo "touch /dev/shm/data started; $gate; test -e /dev/shm/data" >program
+  as ana "touch /dev/shm/canary; rota submit -- sh /trial/program; until [ -e started ]; do sleep 0.2; done"
   # systemd has cleared up after her.
   await test ! -e /dev/shm/canary
   touch 4
@@ -53,7 +54,7 @@ first_boot() {
   dpkg-deb --raw-extract rota.deb next
   sed -i 's/^Version: .*/&+next/' next/DEBIAN/control
   dpkg-deb -Znone --build next next.deb
-  dpkg --install next.deb
+  dpkg --install next.deb >/dev/null
   [ "$(daemon)" != "$before" ]
   await is 5 state running
   touch 5
@@ -89,7 +90,7 @@ second_boot() {
 
   dpkg --purge rota
   [ "$(daemon)" = 0 ]
-  dpkg --install rota.deb
+  dpkg --install rota.deb >/dev/null
   await is 7 state held
   held "the data outlives the package"
   echo "all held"

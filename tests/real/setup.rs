@@ -79,6 +79,8 @@ fn a_service_joins_once_and_stores_no_invitation() {
             .any(|row| row.starts_with("n2") && row.contains("0/5") && row.contains("/1G"))
     );
 
+    install("--dir elsewhere").fails(2, "has another --dir");
+
     rota(2, "service remove").ok();
     assert!(units().is_empty() && lab.path("node 2/identity").exists());
     rota(2, "service remove").fails(2, "there is no");

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use nix::unistd::User;
 
-use crate::lab::{GATE, Lab};
-use crate::run::{Run, must_skip};
+use crate::lab::{GATE, Lab, wrap};
+use crate::run::{Run, must_skip, until};
 
 pub const OWNER: &str = "daemon";
 pub const OTHER: &str = "nobody";
@@ -33,10 +33,27 @@ fn one_user_can_neither_change_nor_read_anothers_job() {
     let job = by(OWNER, lab.rota(1, "submit job.sh secret")).ok();
     lab.await_lines("started", 1);
 
-    for verb in ["cancel", "hold", "release", "logs"] {
+    for verb in [
+        "cancel",
+        "hold",
+        "release",
+        "logs",
+        "suspend",
+        "resume",
+        "requeue",
+        "signal TERM",
+        "edit --comment x",
+    ] {
         by(OTHER, lab.rota(2, &format!("{verb} {job}"))).fails(2, "belongs to daemon");
     }
-    for command in ["invite", "invite --list", "invite --revoke all", "policy apply /dev/null"] {
+    for command in [
+        "invite",
+        "invite --list",
+        "invite --revoke all",
+        "node remove n1",
+        "node drain n1",
+        "policy apply /dev/null",
+    ] {
         by(OTHER, lab.rota(2, command)).fails(2, "only an administrator");
     }
     let show = format!("job {job} --json");
@@ -77,6 +94,34 @@ fn a_link_gives_a_user_none_of_roots_files() {
     by(OWNER, lab.rota(1, "submit --wait --output link -- echo mine")).fails(126, "denied");
     by(OWNER, lab.rota(1, "logs 1")).fails(3, "denied");
     assert_eq!(lab.read("private"), "root's own");
+}
+
+#[test]
+fn a_user_can_stop_neither_the_daemon_nor_the_end_of_their_job() {
+    if must_skip("the test of a job's mischief", &["root", "python3"]) {
+        return;
+    }
+    let lab = Lab::of(1);
+    lab.share_binary();
+    let submit = |options: &str, text: &str| {
+        by(OWNER, lab.rota(1, &format!("submit {options} -- sh -c {}", shell_words::quote(text))))
+    };
+
+    let deep = "touch out; /usr/bin/python3 -c 'import os; [os.mkdir(\"d\") or os.chdir(\"d\") for _ in range(30000)]'";
+    submit("--wait --fetch out", deep).ok();
+    until("a deep folder to go", || fs::read_dir(lab.dir(1).join("files")).unwrap().count() == 0);
+
+    let stops_its_runner = "runner=$PPID; (trap '' TERM; while kill -0 $$; do :; done; kill -STOP $runner; exec sleep 600) &";
+    submit("--wait --time 1s", stops_its_runner).outcome();
+
+    let mut few_files = Command::new("prlimit");
+    few_files.arg("--nofile=6");
+    let job = by(OWNER, wrap(few_files, &submit("", "true"))).ok();
+    lab.ended(1, &job);
+    assert!(!lab.log(1).contains("cannot run a job on this box"));
+
+    submit(&format!("--name {} --output {}", "n".repeat(200), "%x/".repeat(100)), "true")
+        .fails(2, "a path");
 }
 
 #[test]

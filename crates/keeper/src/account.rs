@@ -1,6 +1,7 @@
 use std::ffi::CString;
 use std::io;
 
+use nix::sys::prctl;
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,8 @@ impl Account {
     pub(crate) fn assume(&self) -> io::Result<()> {
         setgroups(&self.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
         setgid(Gid::from_raw(self.gid))?;
-        Ok(setuid(Uid::from_raw(self.uid))?)
+        setuid(Uid::from_raw(self.uid))?;
+        // It still has files of root's open, and `fs.suid_dumpable` may let the user trace it.
+        Ok(prctl::set_dumpable(false)?)
     }
 }

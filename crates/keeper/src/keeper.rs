@@ -45,6 +45,8 @@ const LAUNCH_TIME: Duration = Duration::from_secs(15);
 const DYING_TIME: Duration = Duration::from_secs(3);
 /// A warning comes no sooner, or it would kill a task that has yet to catch the signal.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// For a daemon that the user has named to stop the job's containers.
+const DOCKER_TIME: Duration = Duration::from_secs(10);
 const SHUTDOWN_DELAY: Duration = Duration::from_millis(250);
 
 struct Keeper<'a> {
@@ -156,8 +158,7 @@ pub(crate) fn keep(
         };
         let mut shutdown = unix::signal(SignalKind::terminate())?;
         keeper.watch(Some(lobby.serve(main, knocks)), &mut sessions, &mut shutdown).await?;
-        keeper.stop_containers(&origin)?;
-        keeper.clear_up(&mut shutdown).await?;
+        keeper.clear_up(&origin, &mut shutdown).await?;
         keeper.house.phase.send_modify(|phase| phase.is_over = true);
         keeper.hand_in().await?;
         cell.cgroup.iter().for_each(|cgroup| cgroup.remove());
@@ -385,7 +386,17 @@ impl Keeper<'_> {
             .map(|limit| task.started_at + limit.saturating_sub(spent) + self.frozen_for);
         let limit = end.filter(|_| is_first);
         let state = match limit {
-            _ if task.exited.is_some() => return Ok(None),
+            _ if let Some((_, exited_at)) = task.exited => {
+                // The runner sees to what a task leaves behind, unless that has stopped the runner.
+                let is_over = !self.cancelled.is_empty()
+                    || self.evicted
+                    || self.is_dismissed
+                    || limit.is_some_and(|limit| now >= limit);
+                if is_over && now >= exited_at + 2 * LEFTOVER_GRACE + self.frozen_for {
+                    self.kill();
+                }
+                return Ok(None);
+            }
             _ if self.cancelled.contains(task.number) => JobState::Cancelled,
             _ if self.evicted => JobState::Pending,
             _ if self.is_dismissed => JobState::Completed,
@@ -426,20 +437,31 @@ impl Keeper<'_> {
     }
 
     /// In a process that has become the user, who named the daemon.
-    fn stop_containers(&self, origin: &Origin) -> io::Result<()> {
+    async fn stop_containers(&self, origin: &Origin) -> io::Result<()> {
         let Some(daemon) = self.cell.docker.as_ref().filter(|_| docker::was_used(self.cell)) else {
             return Ok(());
         };
+        self.family.kill();
         let Some(child) = fork()? else {
             let assumed = self.assignment.account.iter().try_for_each(Account::assume);
             let _ = assumed.and_then(|()| docker::stop_containers(daemon, &family::mark(origin)));
             std::process::exit(0);
         };
-        family::collect(child).map(drop)
+        // Whatever is left then is killed with the rest.
+        let deadline = uptime() + DOCKER_TIME;
+        for pause in family::pauses().take_while(|_| uptime() < deadline) {
+            let mut has_ended = false;
+            family::reap(|pid, _| has_ended |= pid == child)?;
+            if has_ended {
+                break;
+            }
+            sleep(pause).await;
+        }
+        Ok(())
     }
 
     /// Returns when no process is left, however long that takes: until then they hold resources.
-    async fn clear_up(&mut self, shutdown: &mut unix::Signal) -> io::Result<()> {
+    async fn clear_up(&mut self, origin: &Origin, shutdown: &mut unix::Signal) -> io::Result<()> {
         let kills = || {
             self.cell
                 .cgroup
@@ -454,6 +476,7 @@ impl Keeper<'_> {
             let exit = Exit::Signal(signal as u8);
             self.journal.insist(Note::Exited { exit, at: uptime() })?;
         }
+        self.stop_containers(origin).await?;
         for pause in family::pauses() {
             if self.family.is_gone()? {
                 break;

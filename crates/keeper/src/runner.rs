@@ -101,13 +101,14 @@ pub(crate) fn run(
     let (stdio, line) = main.unzip();
     // Before the user's limit on open files holds.
     let tripwire = Tripwire::new()?;
+    let child_signals = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
     let mut runner = Runner {
         assignment,
         journal,
         launcher: Launcher::new(assignment, variables, stdio)?,
         guests: Guests::new(door),
         leash,
-        child_signals: SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?,
+        child_signals,
         tripwire,
         kills: kill_count.as_ref().map_or(0, KillCount::read),
         kill_count,

@@ -7,9 +7,10 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use nix::unistd::Uid;
 use rota_format::file::{AtPath, FileError};
 use rota_format::{Link, SocketDir};
 use rota_model::{BootId, GrantId, Progress};
@@ -44,14 +45,23 @@ impl Work {
     /// In the node's folder. It holds the folders of jobs whose files travel.
     pub const DEPOT: &str = "files";
 
-    /// One that a job has had for itself.
+    /// One that a job has had for itself. It may be so deep that `remove_dir_all` would overflow the stack.
     pub fn remove_tree(path: &Path) {
-        // Go and Nix leave folders that their owner may not write.
-        if fs::remove_dir_all(path)
-            .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
-        {
-            let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(path).status();
-            let _ = fs::remove_dir_all(path);
+        let run = |program, options: &[&str]| {
+            let mut command = Command::new(program);
+            command
+                .args(options)
+                .arg(path)
+                .stderr(Stdio::null())
+                .status()
+                .is_ok_and(|it| it.success())
+        };
+        let is_gone =
+            fs::remove_dir(path).err().is_none_or(|error| error.kind() == io::ErrorKind::NotFound);
+        // Go and Nix leave folders that their owner may not write. Root needs no `chmod`, which follows a link.
+        if !is_gone && !run("rm", &["-rf"]) && !Uid::effective().is_root() {
+            run("chmod", &["-R", "u+rwX"]);
+            run("rm", &["-rf"]);
         }
     }
 

@@ -194,6 +194,12 @@ pub struct Placement {
 impl Action {
     /// The checks that need no ledger. A node makes them too, to keep junk out of the log.
     pub fn check(&self) -> Result<(), Refusal> {
+        let few_enough = |count| {
+            Refusal::invalid_unless(
+                count <= limits::TARGETS_PER_REQUEST,
+                "too many jobs for one command; name them in several",
+            )
+        };
         let bytes = |content: &Content| content.bytes.as_ref().map_or(0, |blob| blob.len());
         match self {
             Self::Submit(NewJob { spec, script, environment, .. }) => {
@@ -205,10 +211,9 @@ impl Action {
                 )?;
                 Refusal::if_over("the environment", bytes(environment), limits::ENVIRONMENT_BYTES)
             }
-            Self::Control(_, targets) => Refusal::invalid_unless(
-                targets.len() <= limits::TARGETS_PER_REQUEST,
-                "too many jobs for one command; name them in several",
-            ),
+            Self::Control(_, targets) => few_enough(targets.len()),
+            Self::Suspend(targets) => few_enough(targets.len()),
+            Self::Revoke(secrets) => few_enough(secrets.len()),
             Self::SetService { node, service } => {
                 Refusal::if_over("the node's name", node.len(), limits::NODE_NAME_BYTES)?;
                 let reason = if let Service::Drained { reason } = service { reason } else { "" };
@@ -232,14 +237,8 @@ impl Action {
                 )?;
                 Refusal::if_over("the reason", reason.len(), limits::REASON_BYTES)
             }
-            Self::Revoke(secrets) => Refusal::if_over(
-                "the list of invitations",
-                size_of_val(&secrets[..]),
-                limits::COMMAND_BYTES,
-            ),
-            Self::Suspend(_) | Self::SetPolicy(_) | Self::Invite { .. } | Self::Reserve { .. } => {
-                Ok(())
-            }
+
+            Self::SetPolicy(_) | Self::Invite { .. } | Self::Reserve { .. } => Ok(()),
         }
     }
 }

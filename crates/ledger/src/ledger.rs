@@ -14,7 +14,7 @@ use crate::annals::Annals;
 use crate::apply::News;
 use crate::index::Index;
 use crate::replies::Replies;
-use crate::usage::Usage;
+use crate::storage::Storage;
 use crate::{
     Account, Action, Booking, Census, Charter, Command, Finished, Grant, Job, Member, Queue, Shape,
 };
@@ -54,7 +54,7 @@ pub(crate) struct State {
     pub seat_pauses: OrdMap<Name, Timestamp>,
     pub accounts: OrdMap<Arc<str>, Arc<Account>>,
     pub notices: OrdMap<u64, Notice>,
-    pub usage: Usage,
+    pub storage: Storage,
     pub replies: Replies,
     pub annals: Annals,
 }
@@ -354,7 +354,7 @@ impl Ledger {
     }
 
     pub fn content(&self, digest: &Digest) -> Option<&Blob> {
-        self.state.usage.content(digest)
+        self.state.storage.content(digest)
     }
 
     /// Takes out of a submission the script and environment that are here already.

@@ -25,12 +25,12 @@ mod replies;
 mod seats;
 mod shape;
 mod stopwatch;
+mod storage;
 mod streaks;
 mod suspension;
 #[cfg(test)]
 mod tests;
 mod timeline;
-mod usage;
 
 pub use account::{Account, Portion, Run, Width};
 pub use annals::Cell;

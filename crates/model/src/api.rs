@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::attach::Packet;
 use crate::session::{Knock, Spot};
 use crate::{
-    Audience, Blob, Changes, Checkup, Digest, Environment, GrantId, InvitationView, JobId, JobSpec,
-    JobView, Name, Policy, Refusal, Report, RequestId, Reservation, SeatsView, Service, ShareView,
-    Status, StepNews, Target, Timestamp,
+    Audience, Blob, Changes, Checkup, Digest, Environment, InvitationView, JobId, JobSpec, JobView,
+    Name, Policy, Refusal, Report, RequestId, Reservation, SeatsView, Service, ShareView, Status,
+    StepNews, Target, Timestamp,
 };
 
 pub const VERSION: u32 = 1;
@@ -184,27 +184,27 @@ pub enum Outcome {
 /// What a new policy or reservation means for the jobs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Effects {
-    pub reclassified: Sample,
+    pub reclassified: FewJobs,
     /// Waiting jobs whose time limit came from their class, and has changed.
-    pub retimed: Sample,
+    pub retimed: FewJobs,
     /// Waiting jobs that could run before, and now never could.
-    pub stranded: Sample,
+    pub stranded: FewJobs,
     /// The opposite.
-    pub freed: Sample,
+    pub freed: FewJobs,
     /// Jobs that have lost their promise.
-    pub voided: Sample,
+    pub voided: FewJobs,
     /// Running jobs that may last into the reservation.
-    pub intruding: Sample,
+    pub intruding: FewJobs,
 }
 
 /// A number of jobs, and the first few of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sample {
+pub struct FewJobs {
     pub count: u64,
     pub first: Vec<JobId>,
 }
 
-impl Sample {
+impl FewJobs {
     pub fn add(&mut self, job: JobId) {
         self.count += 1;
         self.first.extend((self.count <= 5).then_some(job));
@@ -233,8 +233,6 @@ pub enum Reply {
     /// Bytes of a log, and the position after them.
     Output(Blob, LogPosition),
     End,
-    /// The job's keeper can be reached, again or for the first time: resend what is unacknowledged.
-    Connected(GrantId),
     Packet(Packet),
     /// So many finished jobs are known only to nodes that are down.
     Missing(u64),

@@ -78,6 +78,16 @@ impl OutputPattern {
         self.pieces().any(|piece| matches!(piece, Piece::Field { letter: b'N', .. }))
     }
 
+    /// About how long it is once expanded, for a job of this name.
+    pub(crate) fn expanded_bytes(&self, job_name: &str) -> usize {
+        let bytes = |piece| match piece {
+            Piece::Text(text) => text.len(),
+            Piece::Field { letter: b'x', .. } => job_name.len(),
+            Piece::Field { .. } => 16,
+        };
+        self.pieces().map(bytes).sum()
+    }
+
     pub fn discards(&self) -> bool {
         *self.0 == *b"/dev/null"
     }

@@ -133,13 +133,15 @@ impl JobSpec {
         self.array.as_ref().and_then(|array| array.index_of(task)).unwrap_or(0)
     }
 
+    fn files(&self) -> impl Iterator<Item = &OutputPattern> {
+        let streams = [false, true].into_iter().filter_map(|stderr| self.io.file(stderr));
+        let luggage = self.luggage.iter().flat_map(|it| it.inputs.iter().chain(&it.outputs));
+        streams.chain(&self.input).chain(luggage)
+    }
+
     /// About how much memory a job with this spec takes.
     pub fn weight_bytes(&self) -> u64 {
         let words = self.command.iter().chain([&self.workdir]).map(|word| word.len() + 32);
-        let files =
-            [false, true].into_iter().filter_map(|stderr| self.io.file(stderr)).chain(&self.input);
-        let files =
-            files.chain(self.luggage.iter().flat_map(|it| it.inputs.iter().chain(&it.outputs)));
         let array = self.array.as_ref().map_or(0, Array::weight_bytes);
         let comment = self.comment.as_ref().map_or(0, String::len);
         let lists = 128 * (self.after.list.len() + self.demand.names().count());
@@ -147,7 +149,8 @@ impl JobSpec {
             + array
             + comment
             + lists
-            + words.chain(files.map(|file| file.bytes().len())).sum::<usize>()) as u64
+            + words.chain(self.files().map(|file| file.bytes().len())).sum::<usize>())
+            as u64
     }
 
     /// Any local user can send any bytes to a node, so nothing here is taken on trust.
@@ -198,6 +201,9 @@ impl JobSpec {
         ensure(Path::new(&self.workdir).is_absolute(), "the working directory must be absolute")?;
         for path in &paths {
             Refusal::if_over("a path", path.len(), limits::PATH_BYTES)?;
+        }
+        for file in self.files() {
+            Refusal::if_over("a path", file.expanded_bytes(&self.name), limits::PATH_BYTES)?;
         }
         ensure(words().chain(paths).all(|text| !text.contains(&0)), "a word holds a NUL byte")?;
         ensure(

@@ -78,7 +78,10 @@ impl Node {
     async fn reaches(&self, peer: NodeId) -> bool {
         let roster = self.network.roster().borrow().clone();
         let addresses = roster.nodes.get(&peer).map_or(&[][..], |contact| &contact.addresses);
-        peer == self.id || knock(addresses, sha256(&self.authority_certificate)).await.is_ok()
+        // Docker gives each box the same address on a bridge of its own.
+        let addresses: Vec<_> =
+            addresses.iter().copied().filter(|it| !self.host.addresses.contains(it)).collect();
+        peer == self.id || knock(&addresses, sha256(&self.authority_certificate)).await.is_ok()
     }
 }
 

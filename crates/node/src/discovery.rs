@@ -1,17 +1,24 @@
 //! Keeps this node able to find the others.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rota_transport::{Beacons, sha256};
+use rota_model::{NodeId, Presence};
+use rota_transport::{Beacons, random, sha256};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::host::wall_clock;
 use crate::node::{Node, changed};
+use crate::peers::{Call, Roll};
 use crate::{NodeError, blocking, host};
 
+const ROLL_CALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// Besides the voters. If each node without a quorum called all others, that load could keep it so.
+const OTHERS_ASKED: usize = 3;
 const SEARCH_PERIOD: Duration = Duration::from_secs(1);
 /// The leader calls a node that is where it was within this time.
 const FOUND_WITHIN: Duration = Duration::from_millis(300);
@@ -80,5 +87,42 @@ pub(crate) async fn find_peers(
     tokio::select! {
         never = search => never,
         never = answer => never,
+    }
+}
+
+impl Node {
+    /// The voters, and some others, who may know of newer ones.
+    pub fn few_peers(&self) -> Vec<NodeId> {
+        let voters = self.voters();
+        let (mut few, mut others): (Vec<_>, Vec<_>) =
+            self.peers().into_iter().partition(|id| voters.contains(id));
+        others.sort_by_cached_key(|_| random::<4>());
+        // After a move, only the one that `--peer` named may be in reach.
+        let connected = self.network.connected();
+        few.extend(
+            others.iter().position(|id| connected.contains_key(id)).map(|at| others.remove(at)),
+        );
+        few.extend(others.into_iter().take(OTHERS_ASKED));
+        few
+    }
+
+    /// Who answers. They may know of members and addresses that this node has missed.
+    pub async fn call_roll(&self, peers: &[NodeId]) -> BTreeMap<NodeId, Presence> {
+        let answers = peers.iter().map(|&peer| async move {
+            let roll = timeout(ROLL_CALL_TIMEOUT, self.ask(peer, &Call::Roll)).await;
+            let Roll { pulse, roster, connected, .. } = roll.ok()?.ok()?;
+            self.network.offer_roster(roster);
+            let known = self.network.connected();
+            for (_, address) in connected
+                .into_iter()
+                .filter(|(id, _)| peers.contains(id) && !known.contains_key(id))
+            {
+                let network = self.network.clone();
+                tokio::spawn(async move { network.meet(address).await });
+            }
+            Some((peer, pulse.presence(wall_clock())))
+        });
+        let own = (self.id, self.pulse().presence(wall_clock()));
+        join_all(answers).await.into_iter().flatten().chain([own]).collect()
     }
 }

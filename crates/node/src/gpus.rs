@@ -155,7 +155,9 @@ fn look_at(device: &Device<'_>) -> Result<(Card, Option<String>), NvmlError> {
     // A desktop, and a browser that also computes, are in both lists.
     let drawing = device.running_graphics_processes().unwrap_or_default();
     let computing = match device.running_compute_processes() {
-        Err(NvmlError::NotSupported | NvmlError::NoPermission) => Vec::new(),
+        Err(
+            NvmlError::NotSupported | NvmlError::NoPermission | NvmlError::FailedToLoadSymbol(_),
+        ) => Vec::new(),
         listed => listed?,
     };
     let computing = computing.into_iter().map(|it| it.pid);

@@ -95,7 +95,8 @@ impl Home {
         made.map_err(unusable)?;
 
         let folder = File::open(dir).map_err(unusable)?;
-        if folder.metadata().map_err(unusable)?.uid() != Uid::effective().as_raw() {
+        let metadata = folder.metadata().map_err(unusable)?;
+        if metadata.uid() != Uid::effective().as_raw() {
             return Err(NodeError::FolderNotOurs(dir.into()));
         }
         folder.try_lock().map_err(|error| match error {
@@ -104,6 +105,12 @@ impl Home {
         })?;
         if let Some(name) = stranger_in(dir).map_err(unusable)? {
             return Err(NodeError::FolderNotEmpty { dir: dir.into(), name });
+        }
+        // Whoever else could write there could lead the daemon astray with a link.
+        if metadata.mode() & 0o022 != 0 {
+            folder
+                .set_permissions(Permissions::from_mode(metadata.mode() & !0o022))
+                .map_err(unusable)?;
         }
         let dir = dir.canonicalize().map_err(unusable)?;
         if is_new {

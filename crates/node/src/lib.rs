@@ -40,7 +40,7 @@ pub use error::NodeError;
 pub use gpus::{GPU_PROBE_ARGUMENT, run_gpu_probe};
 pub use host::DEFAULT_PORT;
 pub use rota_transport::Invitation;
-pub use start::{Options, enlist, run};
+pub use start::{Options, found_or_join, run};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

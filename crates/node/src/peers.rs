@@ -1,4 +1,4 @@
-//! What members ask of one another. Each call has a stream of its own.
+//! What members ask of one another. Each call, and each series of entries or heartbeats, has a stream.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;

@@ -4,30 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use rota_ledger::{Command, Ledger, Verdict};
 use rota_model::api::{Failure, NoQuorum, Reading};
 use rota_model::{Condition, Name, NodeId, Presence, Refusal, Timestamp};
 use rota_planner::{Cluster, Reasons};
-use rota_transport::random;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::host::wall_clock;
 use crate::leader::{Barrier, Miss};
 use crate::node::{Node, changed};
-use crate::peers::{Call, Roll};
+use crate::peers::Call;
 
 /// Longer than a leader on a LAN usually takes.
 const DOUBT_AFTER: Duration = Duration::from_millis(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// An election is over by then, if there is a quorum to hold one.
 const ELECTION_TIME: Duration = Duration::from_millis(1500);
-const ROLL_CALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// While most voters answer, the trouble is a slow disk or a long catch-up, and will pass.
 const MOST_PATIENCE: Duration = Duration::from_secs(20);
-
-/// Besides the voters. If each node without a quorum called all others, that load could keep it so.
-const OTHERS_ASKED: usize = 3;
 
 /// The ledger as of some moment during a read, or else this node's copy, labeled stale.
 pub(crate) struct Read {
@@ -214,35 +208,5 @@ impl Node {
                 return Survivors { present, no_quorum: NoQuorum { missing } };
             }
         }
-    }
-
-    /// The voters, and some others, who may know of newer ones.
-    pub fn few_peers(&self) -> Vec<NodeId> {
-        let voters = self.voters();
-        let (mut few, mut others): (Vec<_>, Vec<_>) =
-            self.peers().into_iter().partition(|id| voters.contains(id));
-        others.sort_by_cached_key(|_| random::<4>());
-        few.extend(others.into_iter().take(OTHERS_ASKED));
-        few
-    }
-
-    /// Who answers. They may know of members and addresses that this node has missed.
-    pub async fn call_roll(&self, peers: &[NodeId]) -> BTreeMap<NodeId, Presence> {
-        let answers = peers.iter().map(|&peer| async move {
-            let roll = timeout(ROLL_CALL_TIMEOUT, self.ask(peer, &Call::Roll)).await;
-            let Roll { pulse, roster, connected, .. } = roll.ok()?.ok()?;
-            self.network.offer_roster(roster);
-            let known = self.network.connected();
-            for (_, address) in connected
-                .into_iter()
-                .filter(|(id, _)| peers.contains(id) && !known.contains_key(id))
-            {
-                let network = self.network.clone();
-                tokio::spawn(async move { network.meet(address).await });
-            }
-            Some((peer, pulse.presence(wall_clock())))
-        });
-        let own = (self.id, self.pulse().presence(wall_clock()));
-        join_all(answers).await.into_iter().flatten().chain([own]).collect()
     }
 }

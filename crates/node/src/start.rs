@@ -77,9 +77,9 @@ pub fn run(options: &Options) -> Result<(), NodeError> {
 }
 
 /// Founds or joins as `run` would, and returns. A later `run` needs no invitation.
-pub fn enlist(options: &Options) -> Result<(), NodeError> {
+pub fn found_or_join(options: &Options) -> Result<(), NodeError> {
     let home = Arc::new(Home::claim(&options.dir)?);
-    let enlist = async {
+    let enroll = async {
         let site = host::site(&home.dir, options.scratch.as_deref())?;
         site.tree.iter().for_each(Cgroup::remove_if_empty);
         let (course, socket, host) = look_around(options, &home, &site)?;
@@ -89,7 +89,7 @@ pub fn enlist(options: &Options) -> Result<(), NodeError> {
         Ok(())
     };
     let outcome =
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(enlist);
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(enroll);
     home.leave();
     outcome
 }

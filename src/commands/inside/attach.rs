@@ -13,8 +13,8 @@ use signal_hook::iterator::Signals;
 
 use super::{find, join};
 use crate::cli::{Attach, Which};
-use crate::commands::connect;
 use crate::error::{Error, Result};
+use crate::own::connect;
 use crate::terminal;
 
 pub const PASSED_SIGNALS: [c_int; 6] = [SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH];

@@ -13,8 +13,8 @@ use rota_model::session::{Door, Spot};
 
 use super::{find, own_name};
 use crate::cli::Forward;
-use crate::commands::connect;
 use crate::error::{Error, Result};
+use crate::own::connect;
 use crate::show::{self, notice};
 
 const POLL_PERIOD: Duration = Duration::from_millis(200);

@@ -12,7 +12,6 @@ use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
-use nix::unistd::{Uid, User};
 use rota_client::{Client, End, Event, Session};
 use rota_model::api::Query;
 use rota_model::attach::Stream;
@@ -22,6 +21,7 @@ use rota_model::{JobState, Target};
 use super::{connect, wait};
 use crate::cli::Which;
 use crate::error::{Error, Result};
+use crate::own::own_name;
 use crate::show::{self, notice};
 use crate::terminal::{self, Keys};
 
@@ -89,11 +89,6 @@ pub fn explain_delay(target: Target) {
         }
         Ok(())
     });
-}
-
-pub fn own_name() -> String {
-    let user = User::from_uid(Uid::effective()).ok().flatten();
-    user.map_or_else(|| Uid::effective().to_string(), |user| user.name)
 }
 
 /// Of several jobs with one name, the newest that runs. ssh gives a name in lower case.

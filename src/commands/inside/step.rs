@@ -13,8 +13,8 @@ use rota_model::{Exit, THREAD_VARIABLES, Target, limits, listing};
 use super::attach::visit;
 use super::ranks::{Rank, Ranks};
 use crate::cli;
-use crate::commands::connect;
 use crate::error::{Error, Result};
+use crate::own::connect;
 use crate::show::{self, notice};
 use crate::terminal;
 

@@ -10,8 +10,8 @@ use rota_model::api::{Query, Verb};
 
 pub use self::show::reservations;
 use super::{connect, fresh, list, words};
-use crate::commands::inside::own_name;
 use crate::error::{Error, Result};
+use crate::own::own_name;
 use crate::show::line;
 
 /// Show or change jobs and nodes

@@ -33,7 +33,7 @@ impl Ledger {
 
         // The last checks need the changes to be made, so they are made on a copy.
         let mut next = self.clone();
-        next.state.usage.reweigh(&old, &job)?;
+        next.state.storage.reweigh(&old, &job)?;
         next.change_job(id, |stored| stored.clone_from(&job));
         if job.shape.class != old.shape.class {
             next.check_queue_room(&job.shape, 0)?;

@@ -118,7 +118,7 @@ impl Ledger {
     fn add_job(&mut self, mut job: Job, supply: impl Fn(&Digest) -> Option<Blob>) {
         job.waited.set(job.is_startable(), self.now());
         self.state.share_spec(&mut job);
-        self.state.usage.add(&job, supply);
+        self.state.storage.add(&job, supply);
         let policy = &self.state.policy;
         self.index.refile(job.id, &Filing::default(), &Filing::of(&job, policy), policy);
         let (id, is_finished, has_endings) =
@@ -158,7 +158,7 @@ impl Ledger {
         if is_finished {
             job.past.ended_at.get_or_insert(now);
             job.gate = None;
-            self.state.usage.remove(job);
+            self.state.storage.remove(job);
         }
         // One that comes from a backup has ended long ago.
         let is_news = if is_finished { !was.1 } else { !was.0 && job.past.started_at.is_some() };

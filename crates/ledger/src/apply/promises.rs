@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rota_model::api::Sample;
+use rota_model::api::FewJobs;
 use rota_model::{Cards, Cause, JobId, NodeId, Refusal, Service, Timestamp, Voided};
 
 use super::ensure_current;
@@ -106,12 +106,16 @@ impl Ledger {
 
     /// Makes a change that may take away what was promised, and keeps each booking that still fits.
     /// Returns the jobs whose promise is void.
-    pub(super) fn rebook_after(&mut self, cause: &Cause, change: impl FnOnce(&mut Self)) -> Sample {
+    pub(super) fn rebook_after(
+        &mut self,
+        cause: &Cause,
+        change: impl FnOnce(&mut Self),
+    ) -> FewJobs {
         let lifted: Vec<_> =
             self.bookings().map(|(job, booking)| (job.id, booking.clone())).collect();
         lifted.iter().for_each(|(id, _)| self.change_job(*id, |job| job.booking = None));
         change(self);
-        let mut voided = Sample::default();
+        let mut voided = FewJobs::default();
         for (id, booking) in lifted {
             if !self.rebook(id, &booking, cause) && booking.promise().is_some() {
                 voided.add(id);

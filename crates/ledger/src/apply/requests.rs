@@ -82,8 +82,8 @@ impl Ledger {
         let shape = self.shape_for(caller, new);
         self.check_admissible(&new.spec, &shape)?;
         self.check_queue_room(&shape, new.spec.task_count())?;
-        self.state.usage.check_room(&caller.user)?;
-        ensure_current(new.contents().all(|content| self.state.usage.can_retain(content)))?;
+        self.state.storage.check_room(&caller.user)?;
+        ensure_current(new.contents().all(|content| self.state.storage.can_retain(content)))?;
         let id = JobId(self.state.counters.job_ids + 1);
         let mut job = Job::new(id, shape, new, self.now());
         if !new.spec.after.list.is_empty() {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Content, Job};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Usage {
+pub(crate) struct Storage {
     /// Scripts and environments, each stored once.
     contents: OrdMap<Digest, Stored>,
     users: OrdMap<String, Share>,
@@ -28,7 +28,7 @@ struct Share {
     bytes: u64,
 }
 
-impl Usage {
+impl Storage {
     pub fn content(&self, digest: &Digest) -> Option<&Blob> {
         self.contents.get(digest).map(|stored| &stored.bytes)
     }
