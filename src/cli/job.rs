@@ -19,7 +19,7 @@ use super::moment::parse_moment;
 /// An item of a list, or None for the word `none`, which empties the list in an edit.
 pub type Item<T> = Option<T>;
 
-/// What `submit`, `run` and `edit` all take.
+// What `submit`, `run` and `edit` all take. A doc comment would replace their summaries.
 #[derive(Args, Clone)]
 pub struct Needs {
     /// [default: the script's or the command's]
@@ -84,7 +84,7 @@ pub struct Needs {
     any_copy: Option<bool>,
 }
 
-/// For boxes that share no folder.
+// For boxes that share no folder.
 #[derive(Args, Clone)]
 pub struct Files {
     /// Take this file or folder along, and run in a new folder that has only such
@@ -113,11 +113,11 @@ pub struct Submit {
     #[arg(long, conflicts_with = "wait")]
     pub dry_run: bool,
     /// A script (- for standard input), or after -- a command; then its arguments
-    #[arg(value_name = "SCRIPT", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "SCRIPT", value_hint = clap::ValueHint::FilePath, required = true, trailing_var_arg = true)]
     pub words: Vec<OsString>,
 }
 
-/// What a submit takes, on its command line or in its script.
+// What a submit takes, on its command line or in its script.
 #[derive(Args, Clone)]
 pub struct JobOptions {
     #[command(flatten)]

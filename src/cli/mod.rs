@@ -438,12 +438,14 @@ fn each_command_in_the_manual_parses() {
         let text = std::fs::read_to_string(&page).unwrap().replace("\\\n", " ");
         let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         for line in blocks.flat_map(str::lines) {
-            let words = shell_words::split(line).unwrap_or_default();
+            // What is substituted is an id, and a command of its own.
+            let words = shell_words::split(&line.replace("$(", "1 && ").replace(')', ""))
+                .unwrap_or_default();
             for command in words.split(|word| ["|", "&&", ">", "<", "&"].contains(&word.as_str())) {
                 let Some(at) = command.iter().take(3).position(|word| word == "rota") else {
                     continue;
                 };
-                // The ids that a shell would fill in.
+                // So is each variable.
                 let words = command[at..].iter().map(|word| {
                     word.split_once('$').map_or(word.clone(), |(head, _)| format!("{head}1"))
                 });
@@ -455,4 +457,15 @@ fn each_command_in_the_manual_parses() {
         }
     }
     assert!(count > 50, "{count}");
+}
+
+#[test]
+fn each_commands_own_help_has_its_summary() {
+    let summaries = |cli: &clap::Command| {
+        Vec::from_iter(cli.get_subcommands().map(|it| it.get_about().map(ToString::to_string)))
+    };
+    let mut cli = <Cli as clap::CommandFactory>::command();
+    let listed = summaries(&cli);
+    cli.build();
+    assert_eq!(summaries(&cli)[..listed.len()], listed);
 }

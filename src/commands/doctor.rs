@@ -66,18 +66,25 @@ fn diagnose(status: &Status, checkups: &[Checkup]) -> Vec<Finding> {
 }
 
 fn voters(status: &Status) -> Option<Finding> {
-    let down = status.nodes.iter().filter(|node| node.voter && node.presence.is_none());
-    let down = listing(down.map(|node| &node.name));
+    let down = status.nodes.iter().filter(|node| node.presence.is_none());
+    let down: Vec<_> = down
+        .filter(|node| node.voter || status.spare_voters.is_some())
+        .map(|node| &node.name)
+        .collect();
     let problem = match status.spare_voters {
         None => "There is no quorum, so no job can be submitted or started".into(),
         Some(0) => format!("The queue stops if {} fails", indispensable(status).join(" or ")),
         Some(_) => return None,
     };
     let remedy = match status.spare_voters {
-        None => format!(
-            "Bring back most voters (down: {down}). If they are gone for good, see `rota recover`"
+        None if status.nodes.iter().filter(|node| node.presence.is_some()).count() == 1 => format!(
+            "No other box answers, so first check this one's network and firewall. Then bring back {}; if they are gone for good, see `rota recover`",
+            listing(down)
         ),
-        _ if !down.is_empty() => format!("Bring back {down}"),
+        None => {
+            format!("Bring back {}; if they are gone for good, see `rota recover`", listing(down))
+        }
+        _ if !down.is_empty() => format!("Bring back {}", listing(down)),
         _ => {
             "Have three boxes up. Any will do as the third, with --cpus 0 if it should run no jobs"
                 .into()
@@ -239,6 +246,17 @@ mod tests {
 
     fn elm(checkups: &mut [Checkup]) -> &mut Inside {
         checkups[1].inside.as_mut().unwrap()
+    }
+
+    #[test]
+    fn a_lone_box_is_told_to_add_others_or_to_look_at_itself() {
+        let (mut status, _) = healthy();
+        status.spare_voters = Some(0);
+        assert!(voters(&status).unwrap().remedy.starts_with("Have three"));
+        status.nodes[1..].iter_mut().for_each(|node| node.presence = None);
+        assert_eq!(voters(&status).unwrap().remedy, "Bring back elm, oak");
+        status.spare_voters = None;
+        assert!(voters(&status).unwrap().remedy.contains("this one's network"));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 use std::io;
 
-use rota_model::{Digest, InvitationView};
+use rota_model::{Digest, InvitationView, counted};
 
 use super::connect;
 use crate::cli::Invite;
@@ -8,6 +8,9 @@ use crate::error::{Error, Result};
 use crate::show::{self, local_time, table};
 
 pub fn invite(Invite { expires, list, revoke }: Invite) -> Result<()> {
+    if expires.is_zero() {
+        return Err(Error::Usage("nobody could use it; give --expires a span like 1h".into()));
+    }
     let mut client = connect()?;
     if !list && revoke.is_none() {
         return Ok(show::line(client.invite(expires)?)?);
@@ -32,7 +35,9 @@ pub fn invite(Invite { expires, list, revoke }: Invite) -> Result<()> {
             "no open invitation has that id; see `rota invite --list`".into(),
         ));
     }
-    Ok(client.revoke(secrets)?)
+    let count = counted(secrets.len() as u64, "invitation");
+    client.revoke(secrets)?;
+    Ok(show::line(format_args!("Revoked {count}."))?)
 }
 
 fn id(Digest([a, b, c, d, ..]): &Digest) -> String {

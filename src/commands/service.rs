@@ -17,7 +17,7 @@ use rota_model::{Condition, counted};
 use super::up;
 use crate::cli::Up;
 use crate::error::{Error, Result};
-use crate::own::save;
+use crate::own::{own_name, save};
 use crate::show::{self, notice};
 
 const TEMPLATE: &str = include_str!("../../deploy/rota.service");
@@ -37,9 +37,15 @@ struct Unit {
 
 pub fn install(up: &Up) -> Result<()> {
     let (unit, options) = (Unit::find()?, up::options(up)?);
-    unit.systemctl(&["daemon-reload"])?;
+    unit.systemctl(&["daemon-reload"]).map_err(|error| {
+        Error::Service(format!(
+            "a service needs systemd, and for an ordinary user a login of their own; without those, \
+             run `rota up` with the same options. ({error})"
+        ))
+    })?;
     let text = unit.text(&program()?, &arguments(up, &options.dir)?)?;
-    if unit.is_personal && run(Command::new("loginctl").arg("enable-linger")).is_err() {
+    let lingers = Path::new("/var/lib/systemd/linger").join(own_name()).exists();
+    if unit.is_personal && !lingers && run(Command::new("loginctl").arg("enable-linger")).is_err() {
         notice(
             "the node will run only while you are logged in, until root has run `loginctl enable-linger` for you",
         );
@@ -206,11 +212,7 @@ impl Unit {
     fn systemctl(&self, arguments: &[&str]) -> Result<()> {
         let mut command = Command::new("systemctl");
         run(command.args(self.is_personal.then_some("--user")).args(arguments)).map_err(|error| {
-            Error::Service(format!(
-                "`systemctl {}` failed: {error}. A service needs systemd, and for an ordinary user a \
-                 login of their own; without those, keep `rota up` running in another way",
-                arguments.join(" ")
-            ))
+            Error::Service(format!("`systemctl {}` failed: {error}", arguments.join(" ")))
         })
     }
 }

@@ -12,6 +12,7 @@ use crate::show::notice;
 
 /// Carries the invitation once it is off the command line.
 const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
+const MOST_INVITATION_BYTES: usize = 4096;
 
 pub fn up(up: &Up) -> Result<()> {
     let options = options(up)?;
@@ -31,7 +32,7 @@ pub fn up(up: &Up) -> Result<()> {
 pub fn options(up: &Up) -> Result<Options> {
     let join = match up.join.as_deref() {
         None => None,
-        Some("-") => Some(parse(&env::var(INVITATION_VARIABLE).or_else(|_| read_line())?)?),
+        Some("-") => Some(parse(&env::var(INVITATION_VARIABLE).or_else(|_| read_invitation())?)?),
         Some(text) => return Err(restart_without(text, &parse(text)?)),
     };
     Ok(Options {
@@ -52,12 +53,22 @@ fn parse(text: &str) -> Result<Invitation> {
     text.parse().map_err(|error| Error::Usage(format!("{error}")))
 }
 
-fn read_line() -> io::Result<String> {
+/// Mail wraps it over several lines.
+fn read_invitation() -> io::Result<String> {
     if io::stdin().is_terminal() {
-        notice("paste what `rota invite` printed on a member, and press Enter");
+        notice(
+            "paste what `rota invite` printed on a member, and press Enter; an empty line gives up",
+        );
     }
-    let mut line = String::new();
-    io::stdin().read_line(&mut line).map(|_| line)
+    let mut text = String::new();
+    for line in io::stdin().lines() {
+        let line = line?;
+        text += &line;
+        if line.trim().is_empty() || parse(&text).is_ok() || text.len() > MOST_INVITATION_BYTES {
+            break;
+        }
+    }
+    Ok(text)
 }
 
 /// Every user of a box can read a command line, and an invitation would let them join as root.

@@ -30,7 +30,8 @@ fn an_invitation_is_listed_until_it_is_revoked() {
     lab.rota(1, &format!("invite --revoke {id}")).ok();
     lab.rota(1, &format!("invite --revoke {id}")).fails(2, "no open invitation");
     lab.up(2, &format!("--join {revoked}")).fails(1, "invitation");
-    lab.start(2, &format!("--join {kept}"));
+    lab.write("mail", format!("{}\r\n{}\r\n", &kept[..40], &kept[40..]));
+    lab.start_with(2, lab.up(2, "--join -").stdin(fs::File::open(lab.path("mail")).unwrap()));
     lab.rota(2, "invite --revoke all").ok();
     assert!(ids().is_empty());
     lab.up(3, &format!("--join {kept}")).fails(1, "invitation");

@@ -22,8 +22,9 @@ pub use surroundings::{Surroundings, entries};
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error(
-        "no node is running in {}; start one with `rota up`, or set ROTA_DIR to a node's folder",
-        .0.display()
+        "no node is running in {}; {}, or set ROTA_DIR to a node's folder",
+        .0.display(),
+        place::remedy(.0)
     )]
     NoNode(PathBuf),
     #[error("cannot reach the node in {}: {cause}; check ROTA_DIR, and whose node it is", dir.display())]

@@ -1,7 +1,7 @@
 //! Where a node's folder is.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{Uid, gethostname};
 
@@ -36,5 +36,15 @@ pub fn machine_name() -> Option<String> {
     match std::fs::read_to_string("/etc/machine-id").unwrap_or_default().trim() {
         "" => gethostname().ok()?.into_string().ok(),
         id => Some(id.into()),
+    }
+}
+
+/// For a folder whose node is not running. A user's own `rota up` would take the port of root's.
+pub(crate) fn remedy(dir: &Path) -> &'static str {
+    match dir == Path::new(SYSTEM_DIR) && dir.exists() {
+        true => {
+            "root can start it with `systemctl start rota` or `rota up`. Use another box meanwhile"
+        }
+        false => "start one with `rota up` or `rota service install`",
     }
 }

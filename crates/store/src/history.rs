@@ -4,7 +4,7 @@
 //! Only `add`, `recent` and `has_news` return without touching the disk.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Bound, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -148,16 +148,20 @@ impl History {
             .or_else(|error| if error.is_repaired() { self.write_out() } else { Err(error) })
     }
 
+    /// A page at a time, since the daemon's thread and readers wait for these locks.
     fn write_out(&self) -> Result<(), HistoryError> {
-        self.with_database(|database| {
-            let jobs: Vec<Finished> = lock(&self.unwritten).values().cloned().collect();
-            if !jobs.is_empty() {
-                insert(&mut database.connection, &jobs)?;
-            }
+        let mut after = JobId(0);
+        loop {
+            let later = (Bound::Excluded(after), Bound::Unbounded);
+            let jobs = Vec::from_iter(
+                lock(&self.unwritten).range(later).take(PAGE_ROWS).map(|(_, it)| it.clone()),
+            );
+            let Some(last) = jobs.last() else { return Ok(()) };
+            after = last.job.id;
+            self.with_database(|database| Ok(insert(&mut database.connection, &jobs)?))?;
             let mut unwritten = lock(&self.unwritten);
             jobs.iter().for_each(|finished| drop(unwritten.remove(&finished.job.id)));
-            Ok(())
-        })
+        }
     }
 
     /// The next few jobs in order of id, of those that had finished by serial `through`.

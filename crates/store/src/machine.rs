@@ -164,14 +164,17 @@ impl RaftStateMachine<Types> for Machine {
                 }
                 replies.extend(responder.map(|responder| (responder, Vec::new())));
             }
+            let history = self.history();
             let apply = move |ledger: &mut Ledger| {
-                Vec::from_iter(batches.iter().map(|batch| ledger.apply(batch)))
+                let applied = batches.iter().map(|batch| ledger.apply(batch));
+                Vec::from_iter(applied.map(|Applied { verdicts, finished }| {
+                    history.add(finished);
+                    verdicts
+                }))
             };
             let outcomes;
             (self.ledger, outcomes) = work_on(self.ledger.clone(), apply).await?;
-            for (Applied { verdicts, finished }, responder) in outcomes.into_iter().zip(responders)
-            {
-                self.disk.history.add(finished);
+            for (verdicts, responder) in outcomes.into_iter().zip(responders) {
                 replies.extend(responder.map(|responder| (responder, verdicts)));
             }
             // A long catch-up must not keep the heartbeats waiting.
@@ -221,7 +224,9 @@ impl RaftSnapshotBuilder<Types> for Builder {
     type SnapshotData = Vec<u8>;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        let (ledger, meta, disk) = (self.ledger.clone(), self.meta.clone(), self.disk.clone());
+        // This may be the last copy of many jobs, which take long to free.
+        let (ledger, meta, disk) =
+            (std::mem::take(&mut self.ledger), self.meta.clone(), self.disk.clone());
         let build = move || {
             let contents = snapshot::encode(&meta, &ledger);
             disk.save(&contents)?;

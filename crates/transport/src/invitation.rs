@@ -24,7 +24,9 @@ pub struct Invitation {
 
 /// Never quotes the text, which may be most of a secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("that is not a whole invitation; copy all of the line that `rota invite` prints")]
+#[error(
+    "that is not a whole invitation, or is mistyped; copy all of the line that `rota invite` prints"
+)]
 pub struct InvitationError;
 
 impl fmt::Display for Invitation {
