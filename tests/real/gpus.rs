@@ -27,6 +27,7 @@ fn set_cards(lab: &Lab, cards: &str) {
 fn lab(cards: &str) -> Lab {
     let lab = Lab::empty();
     lab.start_with(1, &mut up(&lab, cards));
+    lab.await_health(1);
     lab
 }
 
@@ -95,6 +96,7 @@ fn a_job_cannot_open_the_cards_of_others() {
     let mut boot = Command::new("unshare");
     boot.args(["--mount", "sh", "-ec", script, "sh"]);
     lab.start_with(1, &mut wrap(boot, &up(&lab, CARDS)));
+    lab.await_health(1);
     let look = "sh -c 'for n in 0 1 2; do head -c1 /dev/nvidia$n | wc -c; done'";
     assert_eq!(lab.rota(1, &format!("run --gpus 4090:1 -- {look}")).ok(), "0\n1\n0");
     assert_eq!(lab.rota(1, &format!("run -- {look}")).ok(), "0\n0\n0");

@@ -401,7 +401,7 @@ impl Keeper<'_> {
             _ if self.evicted => JobState::Pending,
             _ if self.is_dismissed => JobState::Completed,
             Some(limit) if now >= limit => JobState::Timeout,
-            _ if let Some(span) = self.idle_span(now) => {
+            _ if let Some(span) = self.idle_span() => {
                 let text = format!(
                     "it was idle for {}, the most that its class allows",
                     format_duration(span)
@@ -431,9 +431,10 @@ impl Keeper<'_> {
     }
 
     /// The class's, if the job has had a session, and has neither spoken nor computed for so long.
-    fn idle_span(&self, now: Duration) -> Option<Duration> {
+    fn idle_span(&self) -> Option<Duration> {
         let since = self.meter.busy_at.max((*self.house.stirred_at.borrow())?);
-        self.assignment.idle_timeout.filter(|span| now >= since + *span)
+        // It may have computed since the last sample.
+        self.assignment.idle_timeout.filter(|span| self.meter.sampled_at >= since + *span)
     }
 
     /// In a process that has become the user, who named the daemon.

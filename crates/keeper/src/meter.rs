@@ -18,6 +18,7 @@ const MOST_BADNESS: u64 = 1000;
 pub(crate) struct Meter {
     usage: Usage,
     pub due_at: Duration,
+    pub sampled_at: Duration,
     /// When the processes last did more than tick over.
     pub busy_at: Duration,
     is_over: bool,
@@ -45,7 +46,13 @@ pub(crate) fn set_badness(process: impl std::fmt::Display, badness: u64) {
 
 impl Meter {
     pub fn new(now: Duration) -> Self {
-        Self { usage: Usage::default(), due_at: now + PERIOD, busy_at: now, is_over: false }
+        Self {
+            usage: Usage::default(),
+            due_at: now + PERIOD,
+            sampled_at: now,
+            busy_at: now,
+            is_over: false,
+        }
     }
 
     pub fn sample(&mut self, family: &Family, assignment: &Assignment, now: Duration) -> Usage {
@@ -54,7 +61,8 @@ impl Meter {
         if current.cpu_time > self.usage.cpu_time + period / 20 {
             self.busy_at = now;
         }
-        (self.usage, self.due_at) = (self.usage.or_more(current), now + period);
+        (self.usage, self.sampled_at, self.due_at) =
+            (self.usage.or_more(current), now, now + period);
         // The kernel sees processes, so one of many small ones would look harmless.
         let is_over = current.peak_bytes > assignment.charge.memory_bytes;
         if std::mem::replace(&mut self.is_over, is_over) || is_over {
