@@ -49,6 +49,21 @@ fn a_job_whose_daemon_stays_dead_is_frozen_before_it_runs_elsewhere() {
 }
 
 #[test]
+fn a_job_that_must_leave_while_its_lease_is_over_is_requeued_and_has_not_failed() {
+    let lab = Lab::of(3);
+    lab.policy("node_lease = '3s'");
+    let job = lab.submit(1, "", TICKER);
+    let first = lab.await_lines("pids", 1)[0].parse().unwrap();
+    (1..=3).for_each(|node| lab.kill(node));
+    until("the job to be frozen", || is_stopped(first));
+    kill(Pid::from_raw(parent(parent(first))), Signal::SIGTERM).unwrap();
+    until("the job to be killed", || !is_alive(first));
+    lab.open_gate();
+    (1..=3).for_each(|node| lab.start(node, ""));
+    assert_eq!(lab.ended(1, &job)["state"], "completed");
+}
+
+#[test]
 fn a_job_does_not_outlive_all_of_its_guardians() {
     let lab = Lab::of(1);
     lab.submit(1, "", "sleep 600 & echo $$ >> pids; echo $! >> pids; wait");

@@ -111,6 +111,8 @@ pub(crate) fn keep(
         Forked::Parent(runner) => runner,
         Forked::Child(entered) => {
             drop((daemon, listener, leash, door, main));
+            // The leash closes only as this process exits. Frozen in between, it would be awaited for ever.
+            std::mem::forget(ties.leash.try_clone());
             let ran =
                 entered.and_then(|()| runner::run(assignment, (&origin, &cell), &journal, ties));
             let _ = ran.or_else(|error| journal.append(&[Note::Broken(error.to_string())]));
@@ -318,12 +320,13 @@ impl Keeper<'_> {
             self.evicted || self.is_dismissed || cancelled.is_some() || (is_stopping && !is_lapsed);
         if is_lapsed && is_ending {
             // They may be running elsewhere by now, so they get no time to tidy up.
-            if let Some(task) = cancelled {
-                self.journal.insist(Note::Stopping {
-                    task,
-                    state: JobState::Cancelled,
-                    at: now,
-                })?;
+            let state = match cancelled {
+                Some(_) => JobState::Cancelled,
+                None if self.evicted => JobState::Pending,
+                None => JobState::Completed,
+            };
+            if let Some(task) = latest.filter(|task| task.exited.is_none() && !is_stopping) {
+                self.journal.insist(Note::Stopping { task: task.number, state, at: now })?;
             }
             self.kill();
         } else if is_lapsed || ((now < self.paused_until || self.is_suspended) && !is_ending) {
