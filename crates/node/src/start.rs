@@ -59,6 +59,8 @@ type Tasks = JoinSet<Result<Infallible, NodeError>>;
 pub fn run(options: &Options) -> Result<(), NodeError> {
     let home = Arc::new(Home::claim(&options.dir)?);
     let site = host::site(&home.dir, options.scratch.as_deref())?;
+    #[cfg(target_env = "gnu")]
+    return_large_blocks();
     let zygote = Arc::new(Mutex::new(Zygote::new(site.tree.clone())));
     // Each waiting client and each running job holds a descriptor.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).map_err(std::io::Error::from)?;
@@ -73,6 +75,17 @@ pub fn run(options: &Options) -> Result<(), NodeError> {
             site.tree.iter().for_each(Cgroup::remove_if_empty);
             return end.map(drop);
         }
+    }
+}
+
+/// glibc would raise these limits to a snapshot's size, and then keep that much for each thread.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code)]
+fn return_large_blocks() {
+    use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
+    for limit in [M_MMAP_THRESHOLD, M_TRIM_THRESHOLD] {
+        // SAFETY: it takes only numbers, and locks what it changes.
+        unsafe { mallopt(limit, 2 << 20) };
     }
 }
 
