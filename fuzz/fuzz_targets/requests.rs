@@ -20,6 +20,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Write::Jump(job, reason) => Action::Jump(job, reason),
         Write::SetPolicy(policy) => Action::SetPolicy(policy),
         Write::SetService { node, service } => Action::SetService { node, service },
+        Write::Revoke(secrets) => Action::Revoke(secrets),
     };
     let mut lab = Lab::new(&[2, 4]);
     lab.submit("array=1-9:2");
