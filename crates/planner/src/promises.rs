@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rota_ledger::{Booking, Command, NEVER};
+use rota_ledger::{Booking, Command, HORIZON, NEVER};
 
 use crate::candidate::Candidate;
 use crate::pass::Pass;
@@ -65,6 +65,16 @@ impl Pass<'_> {
 
         let latest = if is_promise || has_boxes { booking.start.max(now) } else { NEVER };
         let fit = self.pool().fit_by(&self.candidates[at], latest, &[]);
+        let fit_later = || self.pool().earliest(&self.candidates[at], &[]);
+        // Two in line that no longer fit side by side would each wait for the other for ever.
+        if fit.is_none()
+            && !is_promise
+            && !self.is_behind_endless_task(booking)
+            && let Some(later) = fit_later().filter(|later| later.start > booking.start)
+        {
+            self.settle(at, &later);
+            return;
+        }
         match fit {
             Some(fit) if fit.start < booking.start || is_due || !has_boxes => {
                 _ = self.settle(at, &fit)
@@ -75,6 +85,11 @@ impl Pass<'_> {
             }
             _ => {}
         }
+    }
+
+    fn is_behind_endless_task(&self, booking: &Booking) -> bool {
+        let mut grants = booking.parts.iter().flat_map(|part| self.ledger.grants_on(part.node));
+        grants.any(|(_, grant)| grant.until >= HORIZON)
     }
 
     /// Books the jobs that have waited too long, oldest first.

@@ -143,3 +143,17 @@ fn a_running_job_can_only_be_given_more_time_and_only_within_its_class() {
         ("1h", "edit b time=1h",    "job 2 cannot run that long: its time is up already"),
     ]);
 }
+
+#[test]
+#[rustfmt::skip]
+fn two_in_line_that_no_longer_fit_side_by_side_take_turns() {
+    check("8/8G/1", "promise_after = '0s'", &[
+        ("0s", "withhold n1 0",      ""),
+        ("0s", "submit old cpus=8",  "old on n1"),
+        ("1s", "submit bo/a cpus=4", "a in line"),
+        ("2s", "submit cy/b cpus=4", "b in line"),
+        // A CPU is now kept for the card.
+        ("1m", "withhold n1 none",   ""),
+        ("1h", "finish old",         "a in line, b on n1, a in line"),
+    ]);
+}
