@@ -1,6 +1,6 @@
 # Installs or upgrades rota on the Debian and Ubuntu boxes of the group `lab`, and makes them one cluster.
 #
-#   ansible-playbook -i hosts ansible.yml -e package=rota_0.1.0_amd64.deb
+#   ansible-playbook -i hosts ansible.yml -e package=rota_0.2.0_amd64.deb
 #
 # The first box founds the cluster, or must be a member of it. A box's variable `rota_options` is a
 # list of options for `rota up`. Running jobs go on.

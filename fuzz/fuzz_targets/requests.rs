@@ -19,6 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Write::Step(target, news) => Action::Step(target, news),
         Write::Jump(job, reason) => Action::Jump(job, reason),
         Write::SetPolicy(policy) => Action::SetPolicy(policy),
+        Write::AmendPolicy { seen, policy } => Action::AmendPolicy { seen, policy },
         Write::SetService { node, service } => Action::SetService { node, service },
         Write::Revoke(secrets) => Action::Revoke(secrets),
     };

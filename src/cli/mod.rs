@@ -4,8 +4,11 @@ mod inside;
 mod job;
 mod moment;
 mod node;
+mod policy;
 mod reservation;
 mod statistics;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 
@@ -16,6 +19,7 @@ pub use self::inside::{Attach, Forward, Step, Which};
 pub use self::job::{Edit, JobOptions, Run, Submit, amounts, names, parse_count, parse_gpus};
 pub use self::moment::parse_moment;
 pub use self::node::{Invite, NodeCommand, ServiceCommand, Up};
+pub use self::policy::PolicyCommand;
 pub use self::reservation::{ReservationCommand, Reserve};
 pub use self::statistics::{By, Period, Report, Seats, USUAL_PERIOD, Web, WhatIf, parse_past};
 
@@ -304,8 +308,8 @@ On a Slurm cluster, `{}` makes that file.", rota_replay::SACCT_COMMAND))]
     /// Replay a workload log through the planner; needs no node
     #[command(after_help = "Example:\n  rota sim jobs.swf.gz --schedule schedule.csv")]
     Sim(Sim),
-    /// Show, check or replace the cluster's settings
-    #[command(subcommand, after_help = POLICY_EXAMPLE)]
+    /// Show or change the cluster's settings
+    #[command(subcommand, after_help = "Example:\n  rota policy set licenses.matlab.total=4")]
     Policy(PolicyCommand),
 
     /// Take a box out of service, put it back, or remove it
@@ -366,33 +370,6 @@ pub enum LicensesCommand {
     },
 }
 
-const POLICY_EXAMPLE: &str = "\
-Example:
-  printf '[licenses.matlab]\\ntotal = 4\\n' > policy.toml
-  rota policy apply policy.toml";
-
-#[derive(Subcommand)]
-pub enum PolicyCommand {
-    /// Replace the policy with a TOML file
-    #[command(after_help = POLICY_EXAMPLE)]
-    Apply {
-        /// Or - for standard input
-        file: PathBuf,
-        /// Only say what would change
-        #[arg(long)]
-        dry_run: bool,
-    },
-    /// Look for mistakes in a policy file; needs no node
-    #[command(after_help = "Example:\n  rota policy check policy.toml")]
-    Check {
-        /// Or - for standard input
-        file: PathBuf,
-    },
-    /// Print the policy
-    #[command(after_help = "Example:\n  rota policy show > policy.toml")]
-    Show(Form),
-}
-
 #[derive(Args)]
 pub struct Sim {
     /// A log in the Standard Workload Format; one that ends in .gz is decompressed
@@ -427,45 +404,4 @@ pub struct Jobs {
     /// A job, like 12, or a task of an array, like 12_5
     #[arg(value_name = "ID", required = true, value_delimiter = ',')]
     pub targets: Vec<Target>,
-}
-
-#[test]
-fn each_command_in_the_manual_parses() {
-    let pages = std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages.chain(["README.md".into()]).filter(|path| path.extension().unwrap() == "md");
-    let mut count = 0;
-    for page in pages {
-        let text = std::fs::read_to_string(&page).unwrap().replace("\\\n", " ");
-        let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        for line in blocks.flat_map(str::lines) {
-            // What is substituted is an id, and a command of its own.
-            let words = shell_words::split(&line.replace("$(", "1 && ").replace(')', ""))
-                .unwrap_or_default();
-            for command in words.split(|word| ["|", "&&", ">", "<", "&"].contains(&word.as_str())) {
-                let Some(at) = command.iter().take(3).position(|word| word == "rota") else {
-                    continue;
-                };
-                // So is each variable.
-                let words = command[at..].iter().map(|word| {
-                    word.split_once('$').map_or(word.clone(), |(head, _)| format!("{head}1"))
-                });
-                if let Err(error) = Cli::try_parse_from(words) {
-                    assert!(!error.use_stderr(), "{}: {line}\n{error}", page.display());
-                }
-                count += 1;
-            }
-        }
-    }
-    assert!(count > 50, "{count}");
-}
-
-#[test]
-fn each_commands_own_help_has_its_summary() {
-    let summaries = |cli: &clap::Command| {
-        Vec::from_iter(cli.get_subcommands().map(|it| it.get_about().map(ToString::to_string)))
-    };
-    let mut cli = <Cli as clap::CommandFactory>::command();
-    let listed = summaries(&cli);
-    cli.build();
-    assert_eq!(summaries(&cli)[..listed.len()], listed);
 }

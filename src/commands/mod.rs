@@ -26,7 +26,7 @@ use rota_model::Audience;
 use rota_model::api::Verb;
 
 pub use self::inside::step::rsh;
-use crate::cli::{Cli, Command, PolicyCommand, ServiceCommand, SlurmCommand};
+use crate::cli::{Cli, Command, ServiceCommand, SlurmCommand};
 use crate::error::Result;
 use crate::own::connect;
 use crate::show;
@@ -96,11 +96,7 @@ pub fn run(command: Command) -> Result {
         Command::Status(form) => {
             show::reading(&connect()?.status()?, &form, show::status::tables, show::json::status)?;
         }
-        Command::Policy(PolicyCommand::Apply { file, dry_run }) => policy::apply(&file, dry_run)?,
-        Command::Policy(PolicyCommand::Check { file }) => policy::check(&file)?,
-        Command::Policy(PolicyCommand::Show(form)) => {
-            show::reading(&connect()?.policy()?, &form, policy::text, show::json::policy)?;
-        }
+        Command::Policy(command) => policy::policy(command)?,
         Command::Node(command) => node::node(command)?,
         Command::Backup { file } => recovery::back_up(&file)?,
         Command::Restore { file } => recovery::restore(&file)?,

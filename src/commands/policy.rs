@@ -2,11 +2,13 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::Path;
 
-use rota_model::api::Reading;
+use rota_client::ClientError;
+use rota_model::api::{Effects, Failure, Reading};
 use rota_model::units::format_duration;
-use rota_model::{Policy, PolicyError, When, limits};
+use rota_model::{Amendment, NodeView, Policy, PolicyError, Release, Status, When, limits};
 
 use super::{connect, read_input};
+use crate::cli::PolicyCommand;
 use crate::error::{Error, Result};
 use crate::show::{self, line, notice, plain_lines};
 
@@ -20,6 +22,11 @@ pub fn read(path: &Path) -> Result<Policy> {
     let text =
         io::read_to_string(&bytes[..]).map_err(|cause| unreadable(cause, "; save it as UTF-8"))?;
     let policy = Policy::try_from(text).map_err(bad)?;
+    warn_of_hidden_class(&policy);
+    Ok(policy)
+}
+
+fn warn_of_hidden_class(policy: &Policy) {
     let mut classes = policy.classes.iter().skip_while(|class| class.when != When::default());
     if let (Some(all), Some(next)) = (classes.next(), classes.find(|class| !class.when.named)) {
         let (all, next) = (&all.name, &next.name);
@@ -27,22 +34,72 @@ pub fn read(path: &Path) -> Result<Policy> {
             "the class {all} matches every job, so {next} below it gets only those that name it"
         ));
     }
-    Ok(policy)
 }
 
-pub fn check(path: &Path) -> Result<()> {
-    read(path)?;
-    Ok(line(format_args!("{} is a valid policy.", path.display()))?)
+pub fn policy(command: PolicyCommand) -> Result<()> {
+    match command {
+        PolicyCommand::Set { settings, dry_run } => {
+            amend(&Vec::from_iter(settings.into_iter().map(Amendment::Set)), dry_run)
+        }
+        PolicyCommand::Unset { keys, dry_run } => {
+            amend(&Vec::from_iter(keys.into_iter().map(Amendment::Unset)), dry_run)
+        }
+        PolicyCommand::Apply { file, dry_run } => {
+            let (new, mut client) = (read(&file)?, connect()?);
+            let (old, status) = (client.policy()?.value, client.status()?.value);
+            let effects = client.set_policy(new.clone(), dry_run)?;
+            Ok(tell_changes([&old, &new], &status, &effects, dry_run)?)
+        }
+        PolicyCommand::Check { file } => {
+            read(&file)?;
+            Ok(line(format_args!("{} is a valid policy.", file.display()))?)
+        }
+        PolicyCommand::Show(form) => {
+            Ok(show::reading(&connect()?.policy()?, &form, text, show::json::policy)?)
+        }
+    }
 }
 
-pub fn apply(path: &Path, is_rehearsal: bool) -> Result<()> {
-    let (policy, mut client) = (read(path)?, connect()?);
-    let (before, after) = (client.policy()?.value.settings(), policy.settings());
-    let members = client.status()?.value.nodes;
-    let strangers =
-        policy.nodes.keys().filter(|name| !members.iter().any(|node| name.is(&node.name)));
-    strangers.for_each(|name| notice(format_args!("the cluster has no node {name} so far")));
-    let effects = client.set_policy(policy, is_rehearsal)?;
+/// Starts over if somebody else changes the policy meanwhile.
+fn amend(amendments: &[Amendment], is_rehearsal: bool) -> Result<()> {
+    let mut client = connect()?;
+    let (mut old, status) = (client.policy()?.value, client.status()?.value);
+    // A node hangs up on a request that it does not know.
+    let is_ours = |node: &NodeView| node.version == Release::default().name;
+    if status.nodes.iter().any(|node| node.name == status.node && !is_ours(node)) {
+        return Err(Error::Usage(
+            "this box's node runs another rota; restart it with this one".into(),
+        ));
+    }
+    loop {
+        let new = old.amended(amendments);
+        let new = new.map_err(|cause| Error::Policy { path: "the policy".into(), cause })?;
+        match client.amend_policy(&old, new.clone(), is_rehearsal) {
+            Ok(effects) => {
+                warn_of_hidden_class(&new);
+                return Ok(tell_changes([&old, &new], &status, &effects, is_rehearsal)?);
+            }
+            Err(error @ ClientError::Failed(Failure::Refused(_))) => {
+                if std::mem::replace(&mut old, client.policy()?.value) == old {
+                    return Err(error.into());
+                }
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+fn tell_changes(
+    policies: [&Policy; 2],
+    status: &Status,
+    effects: &Effects,
+    is_rehearsal: bool,
+) -> io::Result<()> {
+    let named = policies[1].nodes.keys();
+    for name in named.filter(|name| !status.nodes.iter().any(|node| name.is(&node.name))) {
+        notice(format_args!("the cluster has no node {name} so far"));
+    }
+    let [before, after] = policies.map(Policy::settings);
     for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
         match (before.get(key), after.get(key)) {
             (Some(old), Some(new)) if old != new => {
@@ -56,7 +113,7 @@ pub fn apply(path: &Path, is_rehearsal: bool) -> Result<()> {
     if before == after {
         line("No setting changes.")?;
     }
-    show::effects(&effects)?;
+    show::effects(effects)?;
     if is_rehearsal {
         line("Nothing was applied.")?;
     }
@@ -64,7 +121,7 @@ pub fn apply(path: &Path, is_rehearsal: bool) -> Result<()> {
 }
 
 /// The text as it was applied, or else the defaults, to start one from.
-pub fn text(policy: &Reading<Policy>, out: &mut dyn Write) -> io::Result<()> {
+fn text(policy: &Reading<Policy>, out: &mut dyn Write) -> io::Result<()> {
     let policy = &policy.value;
     if !policy.source().trim().is_empty() {
         return writeln!(out, "{}", plain_lines(policy.source().trim_end()));

@@ -3,9 +3,10 @@
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rota_format::frame;
 use rota_model::api::{Reply, Request};
 use rota_model::attach::{CHUNK_BYTES, Channel, Item, Packet, Stream};
@@ -94,8 +95,9 @@ impl Session {
 
     fn when(&self, holds: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
         let (state, changed) = &*self.0;
-        let state = state.lock().unwrap_or_else(PoisonError::into_inner);
-        changed.wait_while(state, |state| !holds(state)).unwrap_or_else(PoisonError::into_inner)
+        let mut state = state.lock();
+        changed.wait_while(&mut state, |state| !holds(state));
+        state
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

@@ -88,6 +88,17 @@ impl Client {
         self.configure(Write::SetPolicy(policy.into()), is_rehearsal)
     }
 
+    /// Refused unless the cluster still has `seen`.
+    pub fn amend_policy(
+        &mut self,
+        seen: &Policy,
+        policy: Policy,
+        is_rehearsal: bool,
+    ) -> Result<Effects> {
+        let seen = seen.source().into();
+        self.configure(Write::AmendPolicy { seen, policy: policy.into() }, is_rehearsal)
+    }
+
     /// None removes it.
     pub fn set_reservation(
         &mut self,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use rota_model::api::Verb;
 use rota_model::{
     Blob, BootId, Cards, Changes, Digest, Figures, GrantId, Host, Io, JobId, JobSpec, Life, Name,
-    NodeId, Policy, Progress, Refusal, RequestId, Reservation, Service, StepNews, Target, TaskSet,
-    Timestamp, Trust, limits,
+    NodeId, Policy, Progress, Refusal, Release, RequestId, Reservation, Service, StepNews, Target,
+    TaskSet, Timestamp, Trust, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -136,6 +136,11 @@ pub enum Action {
     Suspend(Vec<(Target, u64)>),
     Jump(JobId, String),
     Step(Target, StepNews),
+    /// Refused unless the policy's text is still `seen`.
+    AmendPolicy {
+        seen: String,
+        policy: Box<Policy>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -192,6 +197,11 @@ pub struct Placement {
 }
 
 impl Action {
+    /// The `Release::level` that every member needs before this may enter the log.
+    pub fn level(&self) -> u32 {
+        if let Self::AmendPolicy { .. } = self { Release::AMENDS_POLICY } else { 0 }
+    }
+
     /// The checks that need no ledger. A node makes them too, to keep junk out of the log.
     pub fn check(&self) -> Result<(), Refusal> {
         let few_enough = |count| {
@@ -237,7 +247,9 @@ impl Action {
                 )?;
                 Refusal::if_over("the reason", reason.len(), limits::REASON_BYTES)
             }
-
+            Self::AmendPolicy { seen, .. } => {
+                Refusal::if_over("the policy", seen.len(), limits::POLICY_BYTES)
+            }
             Self::SetPolicy(_) | Self::Invite { .. } | Self::Reserve { .. } => Ok(()),
         }
     }

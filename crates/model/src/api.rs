@@ -109,6 +109,11 @@ pub enum Write {
     Step(Target, StepNews),
     /// Invitations, by the hashes of their secrets.
     Revoke(Vec<Digest>),
+    /// Refused unless the policy's text is still `seen`.
+    AmendPolicy {
+        seen: String,
+        policy: Box<Policy>,
+    },
 }
 
 /// Which jobs to list. An empty list admits all.

@@ -61,8 +61,8 @@ pub use notice::{Event, Mail, Notice};
 pub use outcome::{Exit, JobState, Progress, TaskResult, Usage};
 pub use output::{OutputPattern, PatternError, TaskNames};
 pub use policy::{
-    Class, Counting, Eviction, Gauge, Hours, License, Limit, Load, LostRace, Order, Policy,
-    PolicyError, Preemption, Probe, Scope, Supply, Voters, When,
+    Amendment, Class, Counting, Eviction, Gauge, Hours, License, Limit, Load, LostRace, Order,
+    Policy, PolicyError, Preemption, Probe, Scope, Setting, SettingKey, Supply, Voters, When,
 };
 pub use reason::{Cause, Estimate, Outlook, Reason, Voided};
 pub use refusal::Refusal;

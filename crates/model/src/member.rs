@@ -81,9 +81,14 @@ pub struct Release {
     pub level: u32,
 }
 
+impl Release {
+    /// The first level that has `Action::AmendPolicy`.
+    pub const AMENDS_POLICY: u32 = 2;
+}
+
 impl Default for Release {
     fn default() -> Self {
-        Self { name: env!("CARGO_PKG_VERSION").into(), level: 1 }
+        Self { name: env!("CARGO_PKG_VERSION").into(), level: Self::AMENDS_POLICY }
     }
 }
 

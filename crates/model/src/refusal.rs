@@ -18,7 +18,7 @@ pub enum Refusal {
     TooFewBoxes { demand: Box<Demand>, boxes: u32 },
     #[error(
         "the policy has no {kind} {name} (it has {}); an administrator can add it with \
-         `rota policy apply`",
+         `rota policy set`",
         listing(.known)
     )]
     Unknown { kind: String, name: Name, known: Vec<Name> },
@@ -72,7 +72,6 @@ pub enum Refusal {
     TooManySubmitted(Limit),
     #[error("this cluster's nodes all run as {0}; start this one as {0} too")]
     WrongTrust(Trust),
-    /// Never reaches a user: their node looks the job up in the history, and asks again.
     #[error(
         "the job's folder is on {0} alone, so it cannot run as it asks; name its files with --send \
          and --fetch, or add --any-copy if the other boxes have copies that will do"
@@ -82,6 +81,7 @@ pub enum Refusal {
         "the job would stake {stake} of your budget, which has {left} left; give a lower --value or --wait-cost, or wait for it to fill"
     )]
     OverBudget { stake: crate::Credits, left: crate::Credits },
+    /// Never reaches a user: their node looks the job up in the history, and asks again.
     #[error("job {0} has left the ledger")]
     Retired(JobId),
     /// Never reaches a user: whoever proposed the command looks at the ledger again.

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Gid, Group, Uid, User};
+use parking_lot::Mutex;
 use rota_keeper::Account;
 use rota_ledger::Caller;
 use rota_model::api::Failure;
 use rota_model::{Policy, Refusal, Trust};
 
+use crate::blocking;
 use crate::node::Node;
-use crate::{blocking, lock};
 
 /// Spares a directory service a burst of jobs, and is too short to hide an administrator's change.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -29,13 +29,13 @@ struct Cache<K, V>(Mutex<BTreeMap<K, (Instant, V)>>);
 
 impl<K: Ord + Clone + Send + 'static, V: Clone + Send + 'static> Cache<K, V> {
     async fn get(&self, key: K, find: fn(K) -> io::Result<V>) -> io::Result<V> {
-        if let Some((_, value)) = lock(&self.0).get(&key).filter(|(at, _)| at.elapsed() < FRESH_FOR)
+        if let Some((_, value)) = self.0.lock().get(&key).filter(|(at, _)| at.elapsed() < FRESH_FOR)
         {
             return Ok(value.clone());
         }
         let wanted = key.clone();
         let value = blocking(move || find(wanted)).await?;
-        lock(&self.0).insert(key, (Instant::now(), value.clone()));
+        self.0.lock().insert(key, (Instant::now(), value.clone()));
         Ok(value)
     }
 }

@@ -6,11 +6,11 @@ use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::SystemTime;
 
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Uid;
+use parking_lot::Mutex;
 use rota_format::SocketDir;
 use rota_format::file::{self, AtPath, FileError, Format};
 use rota_ledger::Charter;
@@ -20,7 +20,7 @@ use rota_store::{LOG_DIR, Reserve};
 use rota_transport::{Credentials, Expulsion};
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeError, lock};
+use crate::NodeError;
 
 pub(crate) const IDENTITY: Format = Format { magic: *b"rotaself", version: 1 };
 pub(crate) const PAUSE: Format = Format { magic: *b"rotapaus", version: 1 };
@@ -146,7 +146,7 @@ impl Home {
         &self,
         change: impl FnOnce(&mut Identity) -> Result<(), NodeError>,
     ) -> Result<(), NodeError> {
-        let _one_at_a_time = lock(&self.amending);
+        let _one_at_a_time = self.amending.lock();
         let mut identity = self.identity()?.ok_or(NodeError::FolderIncomplete(self.dir.clone()))?;
         let before = identity.clone();
         change(&mut identity)?;

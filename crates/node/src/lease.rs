@@ -44,9 +44,9 @@ pub(crate) async fn renew(
         let host = offer(&node, &read.ledger, &addresses);
         let is_announced = |ledger: &Ledger| {
             let is_current = |host: &Host| *host == offer(&node, ledger, &addresses);
-            ledger
-                .member(node.id)
-                .is_some_and(|member| member.is_in_touch() && is_current(&member.host))
+            let me = ledger.member(node.id);
+            me.is_some_and(|me| me.is_in_touch() && is_current(&me.host))
+                && !ledger.has_outgrown_level()
         };
         if !is_announced(&read.ledger) {
             match node.propose(&Command::Announce { node: node.id, host: host.clone() }).await {

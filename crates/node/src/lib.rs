@@ -42,8 +42,6 @@ pub use host::DEFAULT_PORT;
 pub use rota_transport::Invitation;
 pub use start::{Options, found_or_join, run};
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(done) => done,
@@ -52,7 +50,3 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
     }
 }
 
-/// A panic ends the process, so nobody lives to see a poisoned lock.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rota_keeper::{Site, Work, Zygote};
 use rota_ledger::Ledger;
@@ -17,6 +17,7 @@ use crate::home::{Home, Identity, Stage};
 use crate::leader::{Contacts, Office};
 use crate::luggage::Depot;
 use crate::{NodeError, blocking};
+use parking_lot::Mutex;
 
 /// What the daemon's tasks share.
 pub(crate) struct Node {

@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use parking_lot::Mutex;
 use rota_keeper::{Cgroup, Site, Work, Zygote};
 use rota_ledger::{Charter, Command, Newcomer};
 use rota_model::{Host, Life, Release, check_node_name};

@@ -14,8 +14,8 @@ use rota_model::{Audience, GrantId, Progress, Transfer, Usage};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
+use crate::blocking;
 use crate::node::{Node, changed};
-use crate::{blocking, lock};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -164,7 +164,7 @@ impl Node {
             if let Order::Keep(assignment) = &order { Some(assignment.grant) } else { None };
         let node = self.clone();
         let socket = blocking(move || {
-            let mut zygote = lock(&node.zygote);
+            let mut zygote = node.zygote.lock();
             let marker = grant.map(|grant| node.work.mark(grant)).transpose()?;
             zygote.fork(marker.map(OwnedFd::from).or(wire))
         });
@@ -230,7 +230,7 @@ impl Node {
                 // A marker that is being made refuses too, between its bind and its listen.
                 Err(error) if is_gone(&error) => {
                     let zygote = self.zygote.clone();
-                    blocking(move || drop(lock(&zygote))).await;
+                    blocking(move || drop(zygote.lock())).await;
                     is_sure = true;
                     continue;
                 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Bound, RangeInclusive};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rota_format::file::{Fault, FileError, Format};
 use rota_ledger::{Finished, Job};
@@ -14,7 +14,8 @@ use rota_model::JobId;
 use rusqlite::{Connection, ErrorCode, Params, params};
 use tokio::sync::Notify;
 
-use crate::{HISTORY, MayBeFull, Reserve, lock, move_aside};
+use crate::{HISTORY, MayBeFull, Reserve, move_aside};
+use parking_lot::Mutex;
 
 /// SQLite has no checksums of its own, so each row's record is sealed like a file.
 pub(crate) const RECORD: Format = Format { magic: *b"rota job", version: 1 };
@@ -116,7 +117,7 @@ impl History {
 
     pub fn add(&self, jobs: Vec<Finished>) {
         if !jobs.is_empty() {
-            lock(&self.unwritten).extend(jobs.into_iter().map(|done| (done.job.id, done)));
+            self.unwritten.lock().extend(jobs.into_iter().map(|done| (done.job.id, done)));
             self.news.notify_one();
         }
     }
@@ -128,7 +129,7 @@ impl History {
 
     /// Finds a job that has only just finished.
     pub fn recent(&self, id: JobId) -> Option<Arc<Job>> {
-        let unwritten = lock(&self.unwritten);
+        let unwritten = self.unwritten.lock();
         let (_, Finished { job, .. }) = unwritten.range(..=id).next_back()?;
         job.covers(id).then(|| job.clone())
     }
@@ -154,12 +155,12 @@ impl History {
         loop {
             let later = (Bound::Excluded(after), Bound::Unbounded);
             let jobs = Vec::from_iter(
-                lock(&self.unwritten).range(later).take(PAGE_ROWS).map(|(_, it)| it.clone()),
+                self.unwritten.lock().range(later).take(PAGE_ROWS).map(|(_, it)| it.clone()),
             );
             let Some(last) = jobs.last() else { return Ok(()) };
             after = last.job.id;
             self.with_database(|database| Ok(insert(&mut database.connection, &jobs)?))?;
-            let mut unwritten = lock(&self.unwritten);
+            let mut unwritten = self.unwritten.lock();
             jobs.iter().for_each(|finished| drop(unwritten.remove(&finished.job.id)));
         }
     }
@@ -259,7 +260,7 @@ impl History {
         &self,
         mut work: impl FnMut(&mut Database) -> Result<T, Cause>,
     ) -> Result<T, HistoryError> {
-        let database = &mut *lock(&self.database);
+        let database = &mut *self.database.lock();
         let attempt = || match work(database) {
             Err(cause) if cause.is_damage() => {
                 // The old connection must go first, or it would delete the new one's files.

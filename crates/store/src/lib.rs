@@ -12,7 +12,6 @@ mod segments;
 mod snapshot;
 
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use history::{History, HistoryError};
 pub use log::LogStore;
@@ -84,9 +83,4 @@ fn move_aside(dir: &Path, names: &[&str]) -> Result<(), FileError> {
         std::fs::rename(&path, aside).and_then(|()| sync_parent(&path)).at(&path)?;
     }
     Ok(())
-}
-
-/// A panic ends the process, so nobody lives to see a poisoned lock.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
@@ -13,9 +13,10 @@ use rota_format::file::{AtPath, FileError};
 use rota_model::NodeId;
 use tokio::sync::oneshot;
 
+use crate::Reserve;
 use crate::raft::{Ballot, Entry, LogEntry, LogId, Members, Payload, Position, Types, Vote};
 use crate::segments::{Marks, Record, Segments};
-use crate::{Reserve, lock};
+use parking_lot::Mutex;
 
 /// How much one replication message carries, unless its first entry alone is larger.
 const MESSAGE_BYTES: usize = 1 << 20;
@@ -89,7 +90,7 @@ impl LogStore {
 
     /// Makes `node` the only member, whatever the log says. For a new cluster, before Raft starts.
     pub async fn seize(&self, node: NodeId) -> io::Result<()> {
-        let (marks, last) = (self.marks(), lock(&self.memory).last());
+        let (marks, last) = (self.marks(), self.memory.lock().last());
         let term =
             marks.vote.map(|vote| vote.term).max(last.map(|last| last.term)).unwrap_or(0) + 1;
         let vote = Some(Ballot { term, node, committed: false });
@@ -102,7 +103,7 @@ impl LogStore {
     }
 
     pub fn last_index(&self) -> Option<u64> {
-        lock(&self.memory).last().map(|last| last.index)
+        self.memory.lock().last().map(|last| last.index)
     }
 
     pub(crate) fn purged_index(&self) -> Option<u64> {
@@ -115,7 +116,7 @@ impl LogStore {
         mut records: Vec<Record>,
         done: impl FnOnce(io::Result<()>) + Send + 'static,
     ) -> io::Result<()> {
-        let mut memory = lock(&self.memory);
+        let mut memory = self.memory.lock();
         if !records.iter().all(|record| memory.replay(record.clone())) {
             return Err(io::Error::other("an entry would leave a hole in the log"));
         }
@@ -130,7 +131,7 @@ impl LogStore {
     }
 
     fn marks(&self) -> Marks {
-        lock(&self.memory).marks
+        self.memory.lock().marks
     }
 }
 
@@ -160,7 +161,7 @@ impl RaftLogReader<Types> for LogStore {
         &mut self,
         range: R,
     ) -> io::Result<Vec<Entry>> {
-        Ok(lock(&self.memory).range(range).cloned().map(Entry::from).collect())
+        Ok(self.memory.lock().range(range).cloned().map(Entry::from).collect())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
@@ -172,7 +173,9 @@ impl RaftLogReader<Types> for LogStore {
             }
             had_room
         };
-        Ok(lock(&self.memory)
+        Ok(self
+            .memory
+            .lock()
             .range(start..end)
             .take_while(fits)
             .cloned()
@@ -189,7 +192,7 @@ impl RaftLogStorage<Types> for LogStore {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let memory = lock(&self.memory);
+        let memory = self.memory.lock();
 
         Ok(LogState {
             last_purged_log_id: memory.marks.purged.map(LogId::from),
@@ -207,7 +210,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     /// Rides with the next flush. An older value only leaves more for the leader to tell.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
-        lock(&self.memory).marks.committed = committed.map(Into::into);
+        self.memory.lock().marks.committed = committed.map(Into::into);
         Ok(())
     }
 

@@ -1,15 +1,14 @@
 //! The snapshot file: a block that says what it covers, then a block with the ledger.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use rota_format::decode_large;
 use rota_format::file::{self, AtPath, Fault, FileError, Format};
 use rota_ledger::Ledger;
 use serde::{Deserialize, Serialize};
 
-use crate::lock;
 use crate::raft::{LogId, Members, Position, SnapshotMeta, StoredMembership};
+use parking_lot::Mutex;
 
 pub(crate) const FORMAT: Format = Format { magic: *b"rotasnap", version: 1 };
 
@@ -59,7 +58,7 @@ impl SnapshotFile {
     /// A snapshot that was being built while a newer one was installed must not replace it.
     pub fn save_if_newer(&self, contents: &[u8]) -> Result<(), FileError> {
         let newer = read_meta(contents).at(&self.path)?.last_log_id;
-        let mut through = lock(&self.through);
+        let mut through = self.through.lock();
         if newer >= *through {
             file::replace(&self.path, contents)?;
             *through = newer;

@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use quinn::{Connection, ConnectionError, Endpoint};
 use rota_format::{Link, decode, encode};
 use rota_model::{Life, NodeId, Roster};
@@ -69,10 +70,6 @@ struct Peer {
     dialing: Arc<tokio::sync::Mutex<()>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Network {
     pub fn start(
         socket: UdpSocket,
@@ -129,13 +126,13 @@ impl Network {
 
     /// Recent trouble with a caller or a peer, which somebody has to put right.
     pub fn warning(&self) -> Option<String> {
-        let warning = lock(&self.warning).clone();
+        let warning = self.warning.lock().clone();
         warning.filter(|(at, _)| at.elapsed() < WARNING_PERIOD).map(|(_, text)| text)
     }
 
     /// The peers whose last connections are still thought to be alive, and where they are.
     pub fn connected(&self) -> BTreeMap<NodeId, SocketAddr> {
-        let nodes: Vec<NodeId> = lock(&self.peers).keys().copied().collect();
+        let nodes: Vec<NodeId> = self.peers.lock().keys().copied().collect();
         let address = |node| Some((node, self.live_connection(node)?.remote_address()));
         nodes.into_iter().filter_map(address).collect()
     }
@@ -171,7 +168,7 @@ impl Network {
     }
 
     fn last_connection(&self, node: NodeId) -> Option<(Connection, Life)> {
-        lock(&self.peers).get(&node)?.connection.clone()
+        self.peers.lock().get(&node)?.connection.clone()
     }
 
     fn live_connection(&self, node: NodeId) -> Option<Connection> {
@@ -180,7 +177,7 @@ impl Network {
     }
 
     async fn connect(self: &Arc<Self>, node: NodeId) -> Result<Connection, NetError> {
-        let dialing = lock(&self.peers).entry(node).or_default().dialing.clone();
+        let dialing = self.peers.lock().entry(node).or_default().dialing.clone();
         let _one_at_a_time = dialing.lock().await;
         if let Some(connection) = self.live_connection(node) {
             return Ok(connection);
@@ -291,7 +288,7 @@ impl Network {
 
     /// The newest connection is the one to use: after a restart, the older one is dead.
     fn adopt(self: &Arc<Self>, node: NodeId, life: Life, connection: Connection) {
-        lock(&self.peers).entry(node).or_default().connection = Some((connection.clone(), life));
+        self.peers.lock().entry(node).or_default().connection = Some((connection.clone(), life));
         let (network, mut roster) = (self.clone(), self.roster());
         tokio::spawn(async move {
             let serve = async {
@@ -346,7 +343,7 @@ impl Network {
     /// For trouble that comes up again at every call.
     fn warn(&self, text: std::fmt::Arguments<'_>) {
         if self.warning().is_none() {
-            *lock(&self.warning) = Some((Instant::now(), text.to_string()));
+            *self.warning.lock() = Some((Instant::now(), text.to_string()));
             tracing::warn!("{text}");
         }
     }

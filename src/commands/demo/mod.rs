@@ -3,10 +3,11 @@
 mod evidence;
 mod lab;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rota_model::api::Submission;
 use rota_model::{Changes, Io, JobId, JobState, OutputPattern, Policy};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -44,7 +45,7 @@ pub fn demo(keep: bool) -> Result<()> {
     let interrupted = thread::spawn(move || {
         let signal = signals.forever().next().unwrap_or(SIGTERM);
         // Held until the exit, so that no node is started again.
-        let mut lab = lock(&on_signal);
+        let mut lab = on_signal.lock();
         std::process::exit(if lab.close().is_ok() && keep { 0 } else { 128 + signal })
     });
     let shown = show(&place, &lab);
@@ -54,21 +55,17 @@ pub fn demo(keep: bool) -> Result<()> {
         line(format_args!("  {} status", std::env::current_exe()?.display()))?;
         let _ = interrupted.join();
     }
-    lock(&lab).close()?;
+    lab.lock().close()?;
     shown
-}
-
-fn lock(lab: &Mutex<Lab>) -> MutexGuard<'_, Lab> {
-    lab.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn show(place: &Place, lab: &Mutex<Lab>) -> Result<()> {
     line(format_args!("Starting three nodes of 2 CPUs each in {}", place.root().display()))?;
-    lock(lab).start(NODES[0], None)?;
+    lab.lock().start(NODES[0], None)?;
     let invitation =
         until("the first node", || place.client(NODES[0]).ok()?.invite(PATIENCE).ok())?;
     for node in &NODES[1..] {
-        lock(lab).start(node, Some(&invitation))?;
+        lab.lock().start(node, Some(&invitation))?;
     }
     let leader = until("three voters", || {
         let status = place.client(NODES[0]).ok()?.status().ok()?.value;
@@ -99,7 +96,7 @@ fn show(place: &Place, lab: &Mutex<Lab>) -> Result<()> {
     let evidence = || Evidence::read(&place.root().join(LOG));
     let running =
         until("jobs to start", || Some(evidence().running()).filter(|count| *count >= 4))?;
-    lock(lab).kill(&leader)?;
+    lab.lock().kill(&leader)?;
     let killed_at = Instant::now();
     line(format_args!("\nKilled {leader} with SIGKILL while {running} tasks were running."))?;
 
@@ -108,7 +105,7 @@ fn show(place: &Place, lab: &Mutex<Lab>) -> Result<()> {
     let seconds = killed_at.elapsed().as_secs_f64();
     let heir = place.client(survivor)?.status()?.value.leader.unwrap_or_default();
     line(format_args!("{seconds:.2} s later {heir} leads, and has taken a new job."))?;
-    lock(lab).start(&leader, None)?;
+    lab.lock().start(&leader, None)?;
     line(format_args!("Restarted {leader}, which reports the tasks that ran on without it.\n"))?;
 
     for job in jobs {

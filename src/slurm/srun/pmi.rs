@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Barrier, Mutex, PoisonError};
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rota_client::Client;
 
 use crate::error::Result;
@@ -116,7 +117,7 @@ impl World {
         loop {
             let request = hear(&mut line)?;
             let field = |name: &str| request.get(name).map_or("", String::as_str);
-            let values = || self.values.lock().unwrap_or_else(PoisonError::into_inner);
+            let values = || self.values.lock();
             let answer = match field("cmd") {
                 "init" => format!(
                     "response_to_init pmi_version=1 pmi_subversion=1 rc={}",

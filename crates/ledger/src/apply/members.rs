@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
 use rota_model::{
-    Cause, Digest, GrantId, Host, NodeId, Progress, Refusal, Service, Trust, check_node_name,
+    Cause, Digest, GrantId, Host, NodeId, Progress, Refusal, Release, Service, Trust,
+    check_node_name,
 };
 
 use super::ensure_current;
@@ -131,9 +132,23 @@ impl Ledger {
             self.rebook_after(&Cause::BoxLost(old.name), |_| {});
         }
 
-        let releases = self.named_members().map(|(_, member)| &member.host.release);
-        self.state.release = releases.min_by_key(|release| release.level).cloned();
+        self.state.release = self.oldest_release().cloned();
         Ok(())
+    }
+
+    fn oldest_release(&self) -> Option<&Release> {
+        let releases = self.named_members().map(|(_, member)| &member.host.release);
+        releases.min_by_key(|release| release.level)
+    }
+
+    /// No node below this level can be a member again.
+    pub fn level(&self) -> u32 {
+        self.state.release.as_ref().map_or(0, |release| release.level)
+    }
+
+    /// Whether an announcement would raise it, as after the last old member has been removed.
+    pub fn has_outgrown_level(&self) -> bool {
+        self.oldest_release().is_some_and(|release| release.level > self.level())
     }
 
     /// `node` is the member whose name the host may have.

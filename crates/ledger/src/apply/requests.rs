@@ -44,7 +44,10 @@ impl Ledger {
             Action::Edit { job, changes, settled } => self.edit(caller, *job, changes, settled)?,
             Action::Step(target, news) => return self.note_step(caller, *target, news),
             _ if !caller.is_admin => return Err(Refusal::AdminOnly),
-            Action::SetPolicy(policy) => {
+            Action::AmendPolicy { seen, .. } if seen != self.policy().source() => {
+                return Err(Refusal::Invalid("the policy has just changed; try again".into()));
+            }
+            Action::SetPolicy(policy) | Action::AmendPolicy { policy, .. } => {
                 return Ok(Outcome::Affected(self.set_policy(policy).into()));
             }
             Action::SetReservation(name, reservation) => {

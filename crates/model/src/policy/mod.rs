@@ -1,5 +1,6 @@
 //! The cluster's settings. `docs/policy.md` describes them for administrators.
 
+mod amend;
 mod class;
 mod document;
 mod hours;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::amend::{Amendment, Setting, SettingKey};
 pub use self::class::{Class, Limit, Scope, When};
 pub use self::hours::Hours;
 pub use self::license::{Counting, License, LostRace, Probe};

@@ -18,6 +18,14 @@ pub enum PolicyError {
     At { line: usize, key: Option<String>, text: String, message: String },
     #[error("a policy may be {} KiB long; shorten it", limits::POLICY_BYTES >> 10)]
     TooLarge,
+    #[error("it has no setting {0}; see `rota policy show`")]
+    NotSet(String),
+    #[error(
+        "it has no place for {0}; name one setting, like class.short.priority, or use `rota policy apply`"
+    )]
+    NoPlaceFor(String),
+    #[error(transparent)]
+    Uneditable(#[from] toml_edit::TomlError),
 }
 
 /// A complaint about the text at a byte offset.

@@ -79,6 +79,12 @@ impl Session {
     pub(super) async fn act(&self, id: RequestId, action: Action) -> Result<Outcome, Failure> {
         action.check()?;
         let (node, visitor) = (&self.node, &self.visitor);
+        if action.level() > node.ledger().level() {
+            Refusal::invalid_unless(
+                action.level() <= node.read().await.fresh()?.ledger.level(),
+                "some box runs a rota that is too old for this; `rota status` lists the versions",
+            )?;
+        }
         let caller = match self.plain_caller(&action).await? {
             Some(caller) => caller,
             // An old copy of the policy may name an administrator who no longer is one.
@@ -153,6 +159,7 @@ fn action(write: Write, here: &str) -> Action {
         Write::Jump(job, reason) => Action::Jump(job, reason),
         Write::Edit(job, changes) => Action::Edit { job, changes, settled },
         Write::SetPolicy(policy) => Action::SetPolicy(policy),
+        Write::AmendPolicy { seen, policy } => Action::AmendPolicy { seen, policy },
         Write::SetService { node, service } => Action::SetService { node, service },
         Write::SetReservation(name, reservation) => Action::SetReservation(name, reservation),
     }

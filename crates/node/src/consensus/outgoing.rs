@@ -1,6 +1,6 @@
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -13,6 +13,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
+use parking_lot::Mutex;
 use rota_format::{Link, Receiver};
 use rota_model::NodeId;
 use rota_store::raft::{Ballot, Snapshot, Types, Vote};
@@ -25,7 +26,6 @@ use tokio::time::timeout;
 use super::wire::{Append, Appended, Cast, RaftCall};
 use crate::health::Pulse;
 use crate::leader::Contacts;
-use crate::lock;
 use crate::peers::Call;
 
 /// An unanswered heartbeat holds up the next, which a follower with a slow disk still needs.
@@ -119,7 +119,7 @@ impl Line {
 
     /// Opening and closing a stream for each would double the packets of an idle cluster.
     async fn beat(&self, request: AppendEntriesRequest<Types>) -> Reply<AppendResult<Types>> {
-        let kept = lock(&self.open_link).take();
+        let kept = self.open_link.lock().take();
         within(HEARTBEAT_TIMEOUT, async {
             let mut link = match kept {
                 Some(link) => link,
@@ -127,7 +127,7 @@ impl Line {
             };
             link.tx.send(&Append::from(request)).await?;
             let reply = self.hear_appended(&mut link.rx).await?;
-            *lock(&self.open_link) = matches!(reply, Appended::Through(_)).then_some(link);
+            *self.open_link.lock() = matches!(reply, Appended::Through(_)).then_some(link);
             Ok(reply.into())
         })
         .await

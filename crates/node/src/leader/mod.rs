@@ -9,11 +9,12 @@ mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
 use rota_ledger::{Command, Verdict};
 use rota_model::{Name, NodeId, Presence, Timestamp};
 use rota_planner::{Watch, agreed_time};
@@ -23,8 +24,8 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use self::contacts::Contacts;
 use self::sequencer::Proposal;
+use crate::NodeError;
 use crate::node::{Node, changed};
-use crate::{NodeError, lock};
 
 const MOST_WAITING_PROPOSALS: usize = 1024;
 const LEASE_REVIEW: Duration = Duration::from_millis(250);
@@ -66,7 +67,7 @@ impl Office {
     fn now(&self, node: &Node) -> Timestamp {
         let voters = node.voters();
         let walls = node.wall_clocks(&voters);
-        let mut clock = lock(&self.clock);
+        let mut clock = self.clock.lock();
         let counted = clock.0 + clock.1.elapsed();
         let agreed = agreed_time(counted, walls, voters.len());
         if agreed != counted {

@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Office;
+use crate::blocking;
 use crate::hook::{self, HookError};
 use crate::node::Node;
 use crate::peers::Call;
-use crate::{blocking, lock};
 
 /// The server is not asked by every box whether it is really down.
 const MOST_ANSWERS: usize = 3;
@@ -36,7 +36,7 @@ impl Office {
     /// The licenses whose server this leader has not heard from lately.
     pub(super) fn unprobed(&self, ledger: &Ledger) -> BTreeSet<Name> {
         let (fresh, probed) = (
-            lock(&self.fresh_until),
+            self.fresh_until.lock(),
             ledger.policy().licenses.iter().filter(|(_, it)| it.probe.is_some()),
         );
         let stale =
@@ -101,7 +101,7 @@ async fn follow(node: &Node, office: &Office, licenses: &[(&Name, &Probe)]) -> I
                 || matches!(node.propose_here(Command::Counted(name.clone(), new)).await, Ok(Ok(_)))
             {
                 let until = Instant::now() + probe.every + probe.timeout + ANSWER_TIME;
-                lock(&office.fresh_until).insert(name.clone(), until);
+                office.fresh_until.lock().insert(name.clone(), until);
             }
         }
         node.contacts.wake();

@@ -7,9 +7,10 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rota_keeper::{Account, Work};
 use rota_ledger::Ledger;
 use rota_model::{BootId, GrantId, JobId, NodeId, Transfer};
@@ -17,7 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use crate::node::Node;
-use crate::{NodeError, blocking, lock};
+use crate::{NodeError, blocking};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(2);
 /// To one box. The rest wait, however many tasks end while that box is away.
@@ -53,24 +54,24 @@ impl Depot {
     }
 
     pub(super) fn shared(&self, job: JobId) -> Arc<tokio::sync::Mutex<bool>> {
-        lock(&self.shared).entry(job).or_default().clone()
+        self.shared.lock().entry(job).or_default().clone()
     }
 
     pub(super) fn turns(&self, origin: &str) -> Arc<Semaphore> {
         let new = || Arc::new(Semaphore::new(DELIVERIES_AT_ONCE));
-        lock(&self.turns).entry(origin.into()).or_insert_with(new).clone()
+        self.turns.lock().entry(origin.into()).or_insert_with(new).clone()
     }
 
     pub(super) fn note(&self, grant: GrantId, change: impl FnOnce(&mut Transfer)) {
-        change(lock(&self.transfers).entry(grant).or_default());
+        change(self.transfers.lock().entry(grant).or_default());
     }
 
     pub(super) fn forget(&self, grant: GrantId) {
-        lock(&self.transfers).remove(&grant);
+        self.transfers.lock().remove(&grant);
     }
 
     pub fn transfer(&self, grants: &[GrantId]) -> Option<Transfer> {
-        let transfers = lock(&self.transfers);
+        let transfers = self.transfers.lock();
         grants.iter().filter_map(|grant| transfers.get(grant).cloned()).reduce(Transfer::and)
     }
 }
@@ -80,8 +81,8 @@ pub(crate) async fn sweep(node: Arc<Node>) -> Result<Infallible, NodeError> {
     loop {
         sleep(SWEEP_PERIOD).await;
         let (ledger, dir, me) = (node.ledger(), node.home.dir.join(Work::DEPOT), node.id);
-        lock(&node.depot.shared).retain(|job, _| ledger.job(*job).is_some());
-        lock(&node.depot.transfers).retain(|grant, _| !ledger.has_released(*grant, me));
+        node.depot.shared.lock().retain(|job, _| ledger.job(*job).is_some());
+        node.depot.transfers.lock().retain(|grant, _| !ledger.has_released(*grant, me));
         blocking(move || {
             let folders = fs::read_dir(dir).into_iter().flatten().flatten();
             let over = folders
