@@ -49,4 +49,3 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
         Err(_) => std::future::pending().await,
     }
 }
-
