@@ -3,15 +3,13 @@ use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rota_node::{Invitation, Options};
+use rota_node::{INVITATION_VARIABLE, Invitation, Options};
 use tracing_subscriber::prelude::*;
 
 use crate::cli::Up;
 use crate::error::{Error, Result};
 use crate::show::notice;
 
-/// Carries the invitation once it is off the command line.
-const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
 const MOST_INVITATION_BYTES: usize = 4096;
 
 pub fn up(up: &Up) -> Result<()> {

@@ -39,7 +39,7 @@ first_boot() {
   held "jobs of two users, and a memory limit"
 
   gate='until [ -e /trial/$ROTA_JOB_ID ]; do sleep 0.2; done'
-  # As a library does it. A job that names /dev/shm itself is given the box's.
+  # As a library does it, in a /dev/shm of the job's own.
   echo "touch /dev/shm/data started; $gate; test -e /dev/shm/data" >program
   as ana "touch /dev/shm/canary; rota submit -- sh /trial/program; until [ -e started ]; do sleep 0.2; done"
   # systemd has cleared up after her.
@@ -62,6 +62,18 @@ first_boot() {
   [ "$(rota logs 5)" = 1 ]
   held "an upgrade under a running job"
 
+  # A job that names /dev/shm has the box's.
+  as ana "rota submit -- sh -c 'touch /dev/shm/named; $gate; test -e /dev/shm/named'"
+  await test -e /dev/shm/named
+  systemctl restart rota
+  # This logout is later than hers, so hers has had its effect too by then.
+  as bo "touch /dev/shm/canary"
+  await test ! -e /dev/shm/canary
+  touch 6
+  rota wait 6
+  await test ! -e /dev/shm/named
+  held "the box's shared memory through a logout"
+
   # Without polkit, only root may allow this.
   loginctl enable-linger bo
   as bo rota service install --listen 127.0.0.1:7690 --cpus 1
@@ -69,16 +81,16 @@ first_boot() {
 
   as ana "rota submit -- sh -c 'echo \$ROTA_ATTEMPT >> attempts; $gate'; rota submit --hold -- true"
   await test -s /home/ana/attempts
-  rota jobs --all --json | jq -c 'map(select(.id != 6) | [.id, .user, .state, .exit_code])' >queue
+  rota jobs --all --json | jq -c 'map(select(.id != 7) | [.id, .user, .state, .exit_code])' >queue
   trap - EXIT
   systemctl reboot
 }
 
 second_boot() {
-  await is 6 attempts 2
-  rota jobs --all --json | jq -c 'map(select(.id != 6) | [.id, .user, .state, .exit_code])' | cmp - queue
-  touch 6
-  rota wait 6
+  await is 7 attempts 2
+  rota jobs --all --json | jq -c 'map(select(.id != 7) | [.id, .user, .state, .exit_code])' | cmp - queue
+  touch 7
+  rota wait 7
   [ "$(xargs </home/ana/attempts)" = "1 2" ]
   held "a reboot requeues, and the queue and the history are whole: $(cat queue)"
 
@@ -88,10 +100,17 @@ second_boot() {
   as bo rota service remove
   held "an ordinary user's own service"
 
+  systemctl stop rota
+  mv /var/lib/rota{,.away}
+  if systemctl start rota 2>/dev/null; then false; fi
+  mv /var/lib/rota{.away,}
+  systemctl start rota
+  held "no new cluster in place of a missing folder"
+
   dpkg --purge rota
   [ "$(daemon)" = 0 ]
   dpkg --install rota.deb >/dev/null
-  await is 7 state held
+  await is 8 state held
   held "the data outlives the package"
   echo "all held"
 }

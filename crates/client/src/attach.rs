@@ -13,8 +13,8 @@ use rota_model::attach::{CHUNK_BYTES, Channel, Item, Packet, Stream};
 use rota_model::session::{Door, Knock, Spot, Welcome, Window};
 use rota_model::{Exit, JobState, JobView};
 
-use crate::client::{Break, LONG_PATIENCE, next};
 use crate::connection::Connection;
+use crate::retry::{Break, LONG_PATIENCE, next};
 use crate::{Client, ClientError};
 
 /// What goes to the job. Any thread may use it, before and during `Client::attach`.

@@ -6,6 +6,7 @@ mod client;
 mod connection;
 mod folder;
 mod place;
+mod retry;
 mod surroundings;
 
 use std::io;

@@ -81,8 +81,7 @@ fn give(path: &Path, account: &Account) -> io::Result<()> {
 
 fn confine(tree: &Cgroup, assignment: &Assignment) -> Result<Cgroup, FileError> {
     let group = tree.add(&format!("grant-{}", assignment.grant))?;
-    // It fails while more is in use than the box now offers, and is tried again with the next job.
-    let _ = tree.limit_memory(assignment.box_memory_bytes);
+    tree.limit_memory_gently(assignment.box_memory_bytes);
     group.limit_cpus(assignment.charge.cpus);
     if assignment.spec.demand.memory != Memory::Share {
         group
@@ -133,6 +132,10 @@ fn seclude(assignment: &Assignment) -> Result<Option<PathBuf>, FileError> {
             .at(folder)?;
     }
     Ok(runtime)
+}
+
+pub(crate) fn needs_shared_memory_of_box(assignment: &Assignment) -> bool {
+    is_needed(Path::new(SHARED_MEMORY), assignment)
 }
 
 /// Whether the job is known to use what the box has in `folder`.

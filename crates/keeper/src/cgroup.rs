@@ -214,6 +214,14 @@ impl Cgroup {
         first.or_else(|_| write(&self.memory, "memory.limit_in_bytes", bytes))
     }
 
+    /// Does nothing while more is in use. v1 refuses that by itself, and v2 would kill for it.
+    pub(crate) fn limit_memory_gently(&self, bytes: u64) {
+        let is_set = || read(&self.memory, "memory.max").trim().parse() == Ok(bytes);
+        if !self.is_v2 || (!is_set() && self.usage().peak_bytes <= bytes) {
+            let _ = self.limit_memory(bytes);
+        }
+    }
+
     pub(crate) fn limit_cpus(&self, cpus: u32) {
         let (Some(dir), quota) = (&self.cpu, u64::from(cpus) * CPU_PERIOD_MICROS) else { return };
         // v1 refuses a quota above that of a group further up, which then holds.

@@ -1,31 +1,29 @@
 //! Starts tasks and steps. Runs as the user, so a path that the user gave reaches nothing that they could not.
 
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::{CStr, CString};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
-use nix::libc::{O_APPEND, POSIX_SPAWN_SETSID};
-use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
-use nix::sys::signal::SigSet;
+use nix::libc::O_APPEND;
+use nix::spawn::posix_spawn;
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{AccessFlags, Pid, access, ttyname};
+use nix::unistd::Pid;
 use rota_model::session::Step;
-use rota_model::{Exit, Io, OutputPattern, TaskNames, interpreter};
+use rota_model::{Exit, Io, OutputPattern, TaskNames};
 
 use crate::ends::Stdio;
 use crate::environment::{FileSize, Variables, adopt_ulimits, c_string, task_variables, variable};
+use crate::program::{arguments, explain, find_program};
+use crate::streams::Streams;
 use crate::{Assignment, work};
 
 const LAST_WORDS_BYTES: u64 = 64 << 10;
-const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
-
 pub(crate) struct Launcher<'a> {
     assignment: &'a Assignment,
     variables: Variables<'a>,
@@ -54,7 +52,7 @@ pub(crate) struct LaunchError {
 }
 
 impl LaunchError {
-    fn of(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+    pub fn of(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         use Errno::{EAGAIN, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE};
         move |cause| {
             let errno = Errno::from_raw(cause.raw_os_error().unwrap_or(0));
@@ -282,92 +280,4 @@ impl Log {
             .read_exact_at(&mut bytes, from)?;
         Ok(String::from_utf8_lossy(&bytes).to_lowercase())
     }
-}
-
-/// What a new process's standard streams are to be.
-enum Streams {
-    /// Each is a descriptor of the runner's, and its number in the process.
-    Files(Vec<(RawFd, RawFd)>),
-    Terminal(PathBuf),
-}
-
-impl Streams {
-    fn of(stdio: &Stdio) -> Result<Self, LaunchError> {
-        match ttyname(&stdio[0]) {
-            Err(Errno::ENOTTY) => {
-                Ok(Self::Files(stdio.iter().map(AsRawFd::as_raw_fd).zip(0..).collect()))
-            }
-            name => name
-                .map(Self::Terminal)
-                .map_err(|errno| LaunchError::of("open", "a terminal".as_ref())(errno.into())),
-        }
-    }
-
-    /// In a group of its own, a process's `kill 0` does not reach the runner.
-    fn for_spawn(&self) -> nix::Result<(PosixSpawnFileActions, PosixSpawnAttr)> {
-        let (mut actions, mut attributes) =
-            (PosixSpawnFileActions::init()?, PosixSpawnAttr::init()?);
-        let apart = match self {
-            Self::Files(files) => {
-                files.iter().try_for_each(|&(from, to)| actions.add_dup2(from, to))?;
-                PosixSpawnFlags::POSIX_SPAWN_SETPGROUP
-            }
-            // The first terminal that the leader of a new session opens controls it.
-            Self::Terminal(path) => {
-                actions.add_open(0, path, OFlag::O_RDWR, Mode::empty())?;
-                [1, 2].into_iter().try_for_each(|to| actions.add_dup2(0, to))?;
-                PosixSpawnFlags::from_bits_retain(POSIX_SPAWN_SETSID.into())
-            }
-        };
-        attributes.set_flags(
-            apart
-                | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF
-                | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK,
-        )?;
-        attributes.set_sigdefault(&SigSet::all())?;
-        Ok((actions, attributes))
-    }
-}
-
-fn find_program(arguments: &[CString], environment: &[CString]) -> Result<PathBuf, LaunchError> {
-    let name = arguments.first().map_or(&[][..], CString::as_bytes);
-    let program = Path::new(OsStr::from_bytes(name));
-    if name.contains(&b'/') {
-        return Ok(program.into());
-    }
-    let mut entries = environment.iter().map(|entry| entry.as_bytes());
-    let path = entries.find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or(DEFAULT_PATH);
-    let mut places = std::env::split_paths(OsStr::from_bytes(path)).map(|dir| dir.join(program));
-    let is_program = |file: &PathBuf| access(file, AccessFlags::X_OK).is_ok() && file.is_file();
-    places.find(is_program).map(|file| Path::new(".").join(file)).ok_or_else(|| {
-        let cause = io::Error::new(io::ErrorKind::NotFound, "it is not in the job's PATH");
-        LaunchError::of("run", program)(cause)
-    })
-}
-
-/// The kernel's words for the two commonest mistakes point away from them.
-fn explain(program: &Path, errno: Errno) -> io::Error {
-    let error = io::Error::from(errno);
-    let hint = match (errno, fs::metadata(program)) {
-        (Errno::ENOENT, Ok(_)) => {
-            "its interpreter is missing; check its #! line, and that it has Unix line endings"
-        }
-        (Errno::EACCES, Ok(file)) if file.is_file() && file.mode() & 0o111 == 0 => {
-            "it is not executable; `chmod +x` it, or submit it as a script, without `--`"
-        }
-        _ => return error,
-    };
-    io::Error::new(error.kind(), hint)
-}
-
-/// rota reads the `#!` line itself, so a script runs from a disk that is mounted `noexec`, and a
-/// missing interpreter is named.
-fn arguments(assignment: &Assignment) -> Vec<CString> {
-    let script_path = work::path(&assignment.node_dir, assignment.grant, work::SCRIPT);
-    let mut words: Vec<&OsStr> = assignment.spec.command.iter().map(AsRef::as_ref).collect();
-    if let Some(script) = &assignment.script {
-        let interpreter = interpreter(script).unwrap_or_else(|| vec!["bash".as_ref()]);
-        words.splice(..1, interpreter.into_iter().chain([script_path.as_os_str()]));
-    }
-    words.into_iter().map(|word| c_string(word.as_bytes())).collect()
 }

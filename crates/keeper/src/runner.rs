@@ -24,8 +24,8 @@ use crate::environment::{Variables, variable};
 use crate::guests::Guests;
 use crate::journal::{Journal, Note, Origin, is_like_shutdown};
 use crate::launch::Launcher;
-use crate::meter::{badness, set_badness};
 use crate::rendezvous::Rendezvous;
+use crate::sampler::{badness, set_badness};
 use crate::tripwire::Tripwire;
 use crate::{Assignment, Cgroup, docker, family, uptime};
 

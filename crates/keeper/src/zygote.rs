@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -13,12 +13,13 @@ use std::process::{Child, Command, Stdio};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{ForkResult, Pid, close, dup2_stdin, getpid, getppid, setsid};
+use nix::unistd::{close, dup2_stdin, getpid, getppid, setsid};
 use rota_format::{frame, read_frame};
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
+use crate::fork::fork;
 use crate::passing::{receive_files, send_files};
-use crate::{Account, Cgroup, News, Order, keeper, porter, reader};
+use crate::{Account, Cgroup, News, Order, keeper, login, porter, reader};
 
 /// A program that uses `Zygote` must call `run_zygote` when this is its first argument.
 pub const ZYGOTE_ARGUMENT: &str = "keeper";
@@ -109,6 +110,7 @@ fn take_order(files: Vec<OwnedFd>) -> io::Result<()> {
         }
         Order::Keep(assignment) => {
             let marker = next_file()?.into();
+            let _session = login::hold_session(&assignment);
             let prepared = keeper::prepare(&assignment).inspect_err(|error| {
                 let _ = daemon.write_all(&frame(&News::Broken(error.to_string())));
             });
@@ -132,46 +134,4 @@ fn collect_children_unseen(unseen: bool) -> io::Result<()> {
     // SAFETY: neither of these runs any code in a handler.
     unsafe { signal(Signal::SIGCHLD, handler) }?;
     Ok(())
-}
-
-/// None in the child.
-#[expect(unsafe_code)]
-pub(crate) fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: neither the zygote nor a keeper ever starts a second thread, so the child inherits no
-    // lock that is held.
-    match unsafe { nix::unistd::fork() }? {
-        ForkResult::Parent { child } => Ok(Some(child)),
-        ForkResult::Child => Ok(None),
-    }
-}
-
-/// The same, with the child inside a cgroup.
-#[expect(unsafe_code)]
-pub(crate) fn fork_into(cgroup: Option<&Cgroup>) -> io::Result<Forked> {
-    const CLONE_INTO_CGROUP: u64 = 1 << 33;
-    if let Some(door) = cgroup.and_then(Cgroup::door) {
-        // The kernel's `struct clone_args`, which is the same on every architecture.
-        let mut arguments = [0u64; 11];
-        arguments[0] = CLONE_INTO_CGROUP;
-        arguments[4] = Signal::SIGCHLD as u64;
-        arguments[10] = door.as_raw_fd() as u64;
-        // SAFETY: without a stack or CLONE_VM this is a fork, which is sound as above. The kernel
-        // only reads the arguments.
-        match unsafe {
-            nix::libc::syscall(nix::libc::SYS_clone3, &arguments, size_of_val(&arguments))
-        } {
-            // Before Linux 5.7, or under a filter of system calls.
-            ..0 => {}
-            0 => return Ok(Forked::Child(Ok(()))),
-            pid => return Ok(Forked::Parent(Pid::from_raw(pid as i32))),
-        }
-    }
-    let enter = || Ok(cgroup.map_or(Ok(()), Cgroup::enter)?);
-    Ok(fork()?.map_or_else(|| Forked::Child(enter()), Forked::Parent))
-}
-
-pub(crate) enum Forked {
-    Parent(Pid),
-    /// With whether it got in.
-    Child(io::Result<()>),
 }

@@ -306,6 +306,16 @@ impl Ledger {
         job.grants.iter().filter_map(|id| self.grant(*id))
     }
 
+    /// Those that hold this task, or with None any.
+    pub fn grants_for<'a>(
+        &'a self,
+        job: &'a Job,
+        task: Option<u32>,
+    ) -> impl Iterator<Item = (GrantId, &'a Grant)> {
+        let all = job.grants.iter().filter_map(|id| Some((*id, self.grant(*id)?)));
+        all.filter(move |(_, grant)| task.is_none_or(|task| grant.tasks.contains(task)))
+    }
+
     /// As the job's own, with the tasks that are suspended told from those that run.
     pub fn tally(&self, job: &Job) -> Tally {
         let (mut tally, suspended) =

@@ -35,7 +35,7 @@ pub(crate) async fn watch(node: Arc<Node>) -> Result<Infallible, NodeError> {
     loop {
         let policy = node.ledger().shared_policy().clone();
         tokio::select! {
-            () = node.until(|ledger| (!Arc::ptr_eq(ledger.shared_policy(), &policy)).then_some(())) => {}
+            () = node.policy_other_than(&policy) => {}
             never = follow(&node, &policy, &mut mounts), if policy.has_checks_for(&node.host.name) => match never {},
         }
     }

@@ -13,7 +13,7 @@ use rota_transport::{knock, sha256};
 use tokio::time::timeout;
 
 use crate::blocking;
-use crate::gpus::Sight;
+use crate::gpus::GpuReport;
 use crate::node::Node;
 use crate::peers::Call;
 
@@ -66,9 +66,9 @@ impl Node {
                 .map(|mount| mount.mount_point.display().to_string())
                 .collect(),
             driver_fault: match gpus {
-                Sight::Broken(error) => Some(error),
-                Sight::NoDriver => has_nvidia_card().then(|| "it is not installed".into()),
-                Sight::Cards(_) => None,
+                GpuReport::Broken(error) => Some(error),
+                GpuReport::NoDriver => has_nvidia_card().then(|| "it is not installed".into()),
+                GpuReport::Cards(_) => None,
             },
         })
         .await

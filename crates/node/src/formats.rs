@@ -32,6 +32,8 @@ fn no_format_changes_unnoticed() {
         .with::<Result<Verdict, Miss>>("Result<Verdict, Miss>")
         .with::<Barrier>("Barrier")
         .with::<Roll>("Roll")
-        .with::<Result<rota_model::Features, crate::leader::probes::Miss>>("Result<Features, Miss>")
+        .with::<Result<rota_model::Features, crate::leader::probes::ProbeFailure>>(
+            "Result<Features, Miss>",
+        )
         .check();
 }

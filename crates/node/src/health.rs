@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::checks::Finding;
-use crate::gpus::Sight;
+use crate::gpus::GpuReport;
 use crate::host::wall_clock;
 use crate::node::{Node, update};
 use crate::{NodeError, blocking};
@@ -31,7 +31,7 @@ pub(crate) struct Health {
     pub is_shutting_down: bool,
     pub awake_since: Uptime,
     pub finding: Option<Finding>,
-    pub gpus: Sight,
+    pub gpus: GpuReport,
     pub sample: Sample,
     /// By this box's wall clock, which a reboot does not reset.
     pub paused_until: Option<Timestamp>,
@@ -48,7 +48,7 @@ impl Default for Health {
             is_shutting_down: false,
             awake_since: uptime(),
             finding: None,
-            gpus: Sight::NoDriver,
+            gpus: GpuReport::NoDriver,
             sample: Sample::default(),
             paused_until: None,
         }

@@ -14,6 +14,9 @@ use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::time::timeout;
 
+/// Carries an invitation once it is off the command line.
+pub const INVITATION_VARIABLE: &str = "ROTA_INVITATION";
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum HookError {
     #[error("cannot be run: {0}")]
@@ -82,7 +85,7 @@ async fn converse(
     let mut child = Command::new(&words[0])
         .args(&words[1..])
         .envs(variables.iter().cloned())
-        .env_remove("ROTA_INVITATION")
+        .env_remove(INVITATION_VARIABLE)
         .current_dir("/")
         .process_group(0)
         .stdin(Stdio::piped())

@@ -15,7 +15,7 @@ use rota_keeper::{Cgroup, Site, Way};
 use rota_model::{BootId, Lack, Resources, Timestamp};
 
 use crate::NodeError;
-use crate::leader::herald::sendmail;
+use crate::mail::sendmail;
 
 /// `rota` on a telephone's keys.
 pub const DEFAULT_PORT: u16 = 7682;

@@ -138,15 +138,15 @@ async fn admit(node: &Node, application: Application) -> Result<Welcome, Failure
         (sha256(&secret), Newcomer { key: key_digest(&public_key), pass, host });
     // The ledger checks this too, but a stranger must not be able to fill the log.
     let read = node.read().await.fresh()?;
-    let testator = read.ledger.named_members().find(|(_, member)| member.pass == secret);
-    let is_welcome = testator.is_some() || read.ledger.is_invited(&secret, read.at);
+    let pass_holder = read.ledger.named_members().find(|(_, member)| member.pass == secret);
+    let is_welcome = pass_holder.is_some() || read.ledger.is_invited(&secret, read.at);
     let charter = read.ledger.charter().filter(|_| is_welcome).ok_or(Refusal::BadInvitation)?;
     let certificate = Authority::from_key(&charter.authority_key)
         .and_then(|authority| authority.certify(&public_key));
     let certificate = certificate.map_err(|error| Failure::Unavailable(error.to_string()))?;
 
     let in_place_of =
-        predecessor(node, &read.ledger, testator.map(|(id, _)| id), &newcomer, replace).await?;
+        predecessor(node, &read.ledger, pass_holder.map(|(id, _)| id), &newcomer, replace).await?;
     let Outcome::Admitted(id) =
         node.propose(&Command::Admit { secret, trust, newcomer, in_place_of }).await??
     else {
@@ -166,12 +166,13 @@ async fn admit(node: &Node, application: Application) -> Result<Welcome, Failure
 async fn predecessor(
     node: &Node,
     ledger: &Ledger,
-    testator: Option<NodeId>,
+    pass_holder: Option<NodeId>,
     newcomer: &Newcomer,
     replace: bool,
 ) -> Result<Option<NodeId>, Refusal> {
     let name = &newcomer.host.name;
-    let old = testator.and_then(|id| Some((id, ledger.member(id)?))).or(ledger.member_named(name));
+    let old =
+        pass_holder.and_then(|id| Some((id, ledger.member(id)?))).or(ledger.member_named(name));
     let Some((id, old)) = old.filter(|(_, old)| old.key != newcomer.key) else { return Ok(None) };
     if id == node.id
         || matches!(timeout(ANSWER_TIME, node.ask::<Pulse>(id, &Call::Pulse)).await, Ok(Ok(_)))

@@ -34,7 +34,7 @@ pub(crate) async fn watch(node: Arc<Node>) -> Result<Infallible, NodeError> {
         let loads =
             join_all(policy.loads.iter().map(|(name, load)| follow(&node, name, &load.gauge)));
         tokio::select! {
-            () = node.until(|ledger| (!Arc::ptr_eq(ledger.shared_policy(), &policy)).then_some(())) => {}
+            () = node.policy_other_than(&policy) => {}
             _ = loads, if !policy.loads.is_empty() => {}
             never = weigh_jobs(&node), if policy.preempts() => match never {},
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rota_keeper::{Site, Work, Zygote};
 use rota_ledger::Ledger;
-use rota_model::{Blob, Host, NodeId, Trust};
+use rota_model::{Blob, Host, NodeId, Policy, Trust};
 use rota_store::Replica;
 use rota_store::raft::Raft;
 use rota_transport::Network;
@@ -70,6 +70,10 @@ impl Node {
             }
             changed(&mut replica).await;
         }
+    }
+
+    pub async fn policy_other_than(&self, known: &Arc<Policy>) {
+        self.until(|ledger| (!Arc::ptr_eq(ledger.shared_policy(), known)).then_some(())).await;
     }
 
     pub async fn amend(

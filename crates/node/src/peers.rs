@@ -18,8 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::consensus::{self, RaftCall};
 use crate::health::Pulse;
-use crate::leader::herald;
-use crate::luggage::Load;
+use crate::luggage::Consignment;
 use crate::node::Node;
 use crate::{NodeError, join};
 
@@ -55,8 +54,8 @@ pub(crate) enum Call {
     /// Answered by where the grant's processes take TCP connections.
     Listeners(GrantId),
     /// Answered by a `Result<(), String>`. The stream then leads to a porter.
-    Carry(GrantId, Load),
-    /// Runs this license's probe. Answered by a `Result<Features, Miss>`.
+    Carry(GrantId, Consignment),
+    /// Runs this license's probe. Answered by a `Result<Features, ProbeFailure>`.
     Probe(Name),
     /// Answered by whether the grant's keeper took it.
     Signal(GrantId, u8, Audience),
@@ -159,7 +158,7 @@ async fn answer(node: &Arc<Node>, peer: NodeId, mut link: Link) -> io::Result<()
             link.tx.send(&node.has_opened_output(grant, task).await?).await
         }
         Call::Usage(grants) => link.tx.send(&node.usage_here(&grants).await).await,
-        Call::Mail(notice) => link.tx.send(&herald::send_mail(&notice).await).await,
+        Call::Mail(notice) => link.tx.send(&crate::mail::send_mail(&notice).await).await,
         Call::History(serials) => {
             let page = node.archive.with(|history| history.page_of(serials)).await;
             link.tx.send(&page.map_err(io::Error::other)?).await
@@ -173,8 +172,8 @@ async fn answer(node: &Arc<Node>, peer: NodeId, mut link: Link) -> io::Result<()
             link.tx.send(&node.signal_here(grant, signal, audience).await.is_ok()).await
         }
         Call::Listeners(grant) => link.tx.send(&node.listeners_here(grant).await?).await,
-        Call::Carry(grant, load) => {
-            let porter = node.porter_at_origin(grant, peer, load).await;
+        Call::Carry(grant, consignment) => {
+            let porter = node.porter_at_origin(grant, peer, consignment).await;
             link.tx.send(&porter.as_ref().map(drop)).await?;
             if let Ok(porter) = porter {
                 link.splice(porter).await;

@@ -225,7 +225,6 @@ impl Network {
     }
 
     async fn hear_applicant(&self, connection: Connection) {
-        connection.set_receive_window((APPLICANT_BYTES as u32).into());
         let hear = async {
             let (sink, source) = connection.accept_bi().await.ok()?;
             let mut link = Link::new(source, sink);
@@ -288,6 +287,7 @@ impl Network {
 
     /// The newest connection is the one to use: after a restart, the older one is dead.
     fn adopt(self: &Arc<Self>, node: NodeId, life: Life, connection: Connection) {
+        connection.set_receive_window(tls::MEMBER_WINDOW);
         self.peers.lock().entry(node).or_default().connection = Some((connection.clone(), life));
         let (network, mut roster) = (self.clone(), self.roster());
         tokio::spawn(async move {

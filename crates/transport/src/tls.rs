@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use quinn::VarInt;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn_proto::HashedConnectionIdGenerator;
 use rota_model::Digest;
@@ -26,6 +27,10 @@ pub(crate) const NO_PROTOCOL: &[u8] = b"rota/none";
 pub(crate) const FIRST_STREAMS: u32 = 64;
 pub(crate) const MOST_STREAMS: u32 = 4096;
 
+/// How much a peer may have sent that is not read yet. QUIC cannot take such credit back, so each
+/// caller starts as a stranger.
+const STRANGER_WINDOW: VarInt = VarInt::from_u32(32 << 10);
+pub(crate) const MEMBER_WINDOW: VarInt = VarInt::from_u32(u32::MAX);
 /// Where a network has jumbo frames. quinn hands the kernel ten at once, and that takes 64 KiB.
 const LARGEST_DATAGRAM_BYTES: u16 = 6400;
 
@@ -49,15 +54,16 @@ fn chain(credentials: &Credentials) -> (Vec<CertificateDer<'static>>, PrivateKey
 }
 
 /// quinn's defaults suit the internet. These suit a LAN.
-fn transport() -> Arc<quinn::TransportConfig> {
+fn transport(window_bytes: VarInt) -> Arc<quinn::TransportConfig> {
     let (mut config, mut search) =
         (quinn::TransportConfig::default(), quinn::MtuDiscoveryConfig::default());
     search.upper_bound(LARGEST_DATAGRAM_BYTES);
     config
         .mtu_discovery_config(Some(search))
+        .receive_window(window_bytes)
         .initial_rtt(Duration::from_millis(10))
         .keep_alive_interval(Some(Duration::from_secs(1)))
-        .max_idle_timeout(Some(quinn::VarInt::from_u32(4000).into()))
+        .max_idle_timeout(Some(VarInt::from_u32(4000).into()))
         .max_concurrent_bidi_streams(FIRST_STREAMS.into())
         .max_concurrent_uni_streams(0u32.into())
         .datagram_receive_buffer_size(None);
@@ -94,7 +100,7 @@ pub(crate) fn server(
     tls.alpn_protocols = vec![protocol.into(), NO_PROTOCOL.into()];
     let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(crypto));
-    config.transport_config(transport());
+    config.transport_config(transport(STRANGER_WINDOW));
     Ok(config)
 }
 
@@ -115,7 +121,7 @@ pub(crate) fn client(
     tls.resumption = Resumption::disabled();
     let crypto = QuicClientConfig::try_from(tls).map_err(io::Error::other)?;
     let mut config = quinn::ClientConfig::new(Arc::new(crypto));
-    config.transport_config(transport());
+    config.transport_config(transport(MEMBER_WINDOW));
     Ok(config)
 }
 

@@ -15,7 +15,7 @@ use rota_transport::random;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Halt, Session};
+use super::{Conversation, Halt};
 use crate::peers::Call;
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(50);
@@ -32,16 +32,14 @@ struct Place {
 impl Place {
     /// The grant to go to, and the box. That of a job that has ended may still have output.
     fn keeper(&self, ledger: &Ledger, job: &Job) -> Option<(GrantId, NodeId)> {
-        let mut grants = job.grants.iter().filter_map(|id| Some((*id, ledger.grant(*id)?)));
-        let current =
-            grants.find(|(_, it)| it.tasks.contains(self.task)).map(|(id, it)| (id, it.node));
+        let current = ledger.grants_for(job, Some(self.task)).next().map(|(id, it)| (id, it.node));
         let (grant, first) =
             current.or(job.past.last_grant.filter(|_| job.spec.array.is_none()))?;
         Some((grant, self.node.unwrap_or(first)))
     }
 }
 
-impl Session {
+impl Conversation {
     /// Not even an administrator may enter another's job.
     async fn place(&self, Spot { target, node }: Spot) -> Result<(Arc<Job>, Place), Failure> {
         let (job, ledger) = (self.catch_up_to(target.id.into()).await?, self.node.ledger());

@@ -1,4 +1,4 @@
-//! Backups, and the forced recovery.
+//! Backups.
 
 use std::sync::Arc;
 
@@ -10,9 +10,9 @@ use rota_model::{JobId, Name, Policy, Refusal, RequestId, Reservation, Service};
 use rota_transport::{random, sha256};
 use serde::{Deserialize, Serialize};
 
-use super::{Halt, Session};
+use super::{Conversation, Halt};
 use crate::archive::unreadable;
-use crate::{blocking, enroll};
+use crate::blocking;
 
 /// A `Cover`, then each `Page` as `Some`, then `None`. It holds no keys.
 pub(crate) const FORMAT: Format = Format { magic: *b"rotaback", version: 1 };
@@ -35,9 +35,9 @@ fn read(contents: &[u8]) -> Result<(Cover, Vec<Page>), Fault> {
     Ok((cover, pages))
 }
 
-impl Session {
+impl Conversation {
     /// A backup holds every user's scripts, and a restore can make jobs for any user.
-    fn check_runs_cluster(&self) -> Result<(), Refusal> {
+    pub(super) fn check_runs_cluster(&self) -> Result<(), Refusal> {
         Refusal::invalid_unless(self.visitor.runs_cluster, "only root may do this")
     }
 
@@ -140,25 +140,6 @@ impl Session {
             .into()),
             Err(failure) => Err(failure),
         }
-    }
-
-    pub(super) async fn recover(&self, tx: &mut Sender) -> Result<(), Halt> {
-        self.check_runs_cluster()?;
-        let has_quorum = self.node.read().await.leader.is_ok();
-        Refusal::invalid_unless(
-            !has_quorum,
-            "the cluster has a quorum, so there is nothing to recover from; `rota node remove` drops a box that is gone",
-        )?;
-        self.node
-            .amend(enroll::secede)
-            .await
-            .map_err(|error| Failure::Unavailable(error.to_string()))?;
-        tracing::warn!("making a new cluster of this node, as `rota recover` asks");
-        let told = tx.send(&Reply::End).await;
-        self.node.start_over.notify_one();
-        told?;
-        // The client's next request must go to the new node.
-        std::future::pending().await
     }
 }
 

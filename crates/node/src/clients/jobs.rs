@@ -11,7 +11,7 @@ use rota_model::api::{Failure, Reading, Reply};
 use rota_model::{Audience, JobView, Refusal, Target, Transfer, Usage};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{Halt, Session};
+use super::{Conversation, Halt};
 use crate::node::changed;
 use crate::peers::Call;
 use crate::quorum::Read;
@@ -22,7 +22,7 @@ const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 /// A job that was submitted a moment ago reaches this node's copy within this time.
 const REPLICATION_TIME: Duration = Duration::from_millis(20);
 
-impl Session {
+impl Conversation {
     pub(super) async fn show(&self, target: Target, with_outlook: bool) -> Result<Reply, Halt> {
         let read = self.node.read().await;
         let job = self.find(&read, target).await?;
@@ -47,11 +47,7 @@ impl Session {
             let is_wanted = with_outlook && view.reason.is_some();
             detail.outlook =
                 reasons.filter(|_| is_wanted).map(|reasons| reasons.outlook(&job, task));
-            let running = read
-                .ledger
-                .grants_of(&job)
-                .filter(|grant| task.is_none_or(|task| grant.tasks.contains(task)));
-            let running = running.map(|grant| grant.run_time(read.at));
+            let running = read.ledger.grants_for(&job, task).map(|(_, it)| it.run_time(read.at));
             (detail.usage, detail.run_time) =
                 (detail.usage.and(live), running.fold(detail.run_time, Duration::saturating_add));
             detail.transfer = transfer.filter(|_| detail.private.is_some());
@@ -70,10 +66,7 @@ impl Session {
         task: Option<u32>,
     ) -> (Usage, Option<Transfer>) {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
-        let grants = job.grants.iter().filter_map(|id| Some((*id, read.ledger.grant(*id)?)));
-        for (id, grant) in
-            grants.filter(|(_, grant)| task.is_none_or(|task| grant.tasks.contains(task)))
-        {
+        for (id, grant) in read.ledger.grants_for(job, task) {
             grant.keepers().for_each(|(node, _)| by_node.entry(node).or_default().push(id));
         }
         let present = by_node.into_iter().filter(|(node, _)| read.present.contains_key(node));
@@ -104,8 +97,9 @@ impl Session {
         let job = self.find(&read, target).await?;
         job.check_access(&node.caller(&self.visitor, read.ledger.policy()).await)?;
         let task = job.task_named(target)?;
-        let grants = job.grants.iter().filter_map(|id| Some((*id, read.ledger.grant(*id)?)));
-        let grants: Vec<_> = grants
+        let grants: Vec<_> = read
+            .ledger
+            .grants_for(&job, task)
             .filter(|(_, it)| task.is_none_or(|task| it.tasks.first() == Some(task)))
             .collect();
         Refusal::invalid_unless(

@@ -8,7 +8,7 @@ use rota_model::api::{Failure, Query, Reply, Since};
 use rota_model::{JobId, JobView, Refusal, TaskSet, Timestamp};
 use rota_planner::Reasons;
 
-use super::{Halt, Session};
+use super::{Conversation, Halt};
 use crate::archive::unreadable;
 use crate::quorum::Read;
 use crate::{blocking, views};
@@ -28,7 +28,7 @@ struct Pages<'a> {
     tx: &'a mut Sender,
 }
 
-impl Session {
+impl Conversation {
     pub(super) async fn list(&self, query: Query, tx: &mut Sender) -> Result<Reply, Halt> {
         let read = self.node.read().await;
         let (reasons, read) = blocking(move || (read.reasons(), read)).await;

@@ -10,7 +10,7 @@ use rota_model::api::{Failure, LogPosition, LogRequest, Reply};
 use rota_model::{Blob, NodeId, Refusal};
 use tokio::time::timeout;
 
-use super::{Halt, Session};
+use super::{Conversation, Halt};
 use crate::luggage::Depot;
 use crate::peers::Call;
 use crate::quorum::Read;
@@ -29,7 +29,7 @@ struct Source {
     reader: Option<Link>,
 }
 
-impl Session {
+impl Conversation {
     pub(super) async fn send_logs(
         &self,
         request: LogRequest,
@@ -82,10 +82,10 @@ impl Session {
                         continue;
                     }
                     Ok(_) => {}
-                    Err(Trouble::File(ReadError::NotFound)) if !standing.state.is_final() => {}
-                    Err(Trouble::Box(_)) if !is_last => {}
-                    Err(trouble) => {
-                        return Err(trouble.explain(&source.path, &ledger.node_name(node)).into());
+                    Err(ReadFailure::File(ReadError::NotFound)) if !standing.state.is_final() => {}
+                    Err(ReadFailure::Box(_)) if !is_last => {}
+                    Err(failure) => {
+                        return Err(failure.explain(&source.path, &ledger.node_name(node)).into());
                     }
                 }
             }
@@ -103,15 +103,10 @@ impl Session {
     /// Until a task has opened its file, that may hold the output of an earlier job. A box that
     /// cannot say has had time enough.
     async fn has_opened(&self, ledger: &Ledger, job: &Job, task: u32, read: &Read) -> bool {
-        let Some(grant) = job
-            .grants
-            .iter()
-            .copied()
-            .find(|id| ledger.grant(*id).is_some_and(|g| g.tasks.contains(task)))
-        else {
+        let Some((grant, held)) = ledger.grants_for(job, Some(task)).next() else {
             return !job.queued.contains(task) || job.past_attempts(task).0 > 0;
         };
-        match ledger.grant(grant).filter(|grant| grant.attempt == 1).map(|grant| grant.node) {
+        match (held.attempt == 1).then_some(held.node) {
             Some(node) if node == self.node.id => {
                 self.node.has_opened_output(grant, task).await.unwrap_or(true)
             }
@@ -129,11 +124,11 @@ impl Session {
         user: &str,
         is_up: bool,
         from: LogPosition,
-    ) -> Result<(Blob, LogPosition), Trouble> {
+    ) -> Result<(Blob, LogPosition), ReadFailure> {
         let mut cause = io::Error::other("it is down");
         if is_up {
             match self.ask_reader(source, source.node, user, from).await {
-                Ok(reply) => return reply.map_err(Trouble::File),
+                Ok(reply) => return reply.map_err(ReadFailure::File),
                 Err(error) => cause = error,
             }
         }
@@ -144,7 +139,7 @@ impl Session {
             return Ok(piece);
         }
         source.reader = None;
-        Err(Trouble::Box(cause))
+        Err(ReadFailure::Box(cause))
     }
 
     async fn ask_reader(
@@ -177,20 +172,19 @@ fn travelling_log(
     task: u32,
     (node, path): (NodeId, PathBuf),
 ) -> (NodeId, PathBuf) {
-    let grant =
-        job.grants.iter().find(|id| ledger.grant(**id).is_some_and(|it| it.tasks.contains(task)));
+    let grant = ledger.grants_for(job, Some(task)).next();
     match grant.zip(path.strip_prefix(&job.spec.workdir).ok()) {
-        Some((grant, name)) => (node, Depot::folder_of(*grant).join(name)),
+        Some(((grant, _), name)) => (node, Depot::folder_of(grant).join(name)),
         None => (ledger.member_named(&job.spec.origin).map_or(node, |(id, _)| id), path),
     }
 }
 
-enum Trouble {
+enum ReadFailure {
     File(ReadError),
     Box(io::Error),
 }
 
-impl Trouble {
+impl ReadFailure {
     fn explain(self, path: &Path, node: &str) -> Failure {
         let path = path.display();
         Failure::Unavailable(match self {

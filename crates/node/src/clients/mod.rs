@@ -2,11 +2,13 @@
 
 mod attach;
 pub(crate) mod backup;
-mod desk;
+mod invitations;
 mod jobs;
 mod listing;
 mod logs;
 mod quota;
+mod recovery;
+mod this_box;
 mod watch;
 mod writes;
 
@@ -30,7 +32,7 @@ use crate::node::Node;
 use crate::{NodeError, blocking, views};
 
 /// One client's connection.
-struct Session {
+struct Conversation {
     node: Arc<Node>,
     visitor: Visitor,
 }
@@ -84,7 +86,7 @@ async fn converse(
         let quota = quota?;
         rx.limit_to(size_of_val(&VERSION) + 1);
         match rx.recv().await? {
-            VERSION => Ok((Session { visitor: node.identify(uid).await?, node }, quota)),
+            VERSION => Ok((Conversation { visitor: node.identify(uid).await?, node }, quota)),
             client => Err(Halt::Failed(Failure::Version {
                 client,
                 node: VERSION,
@@ -92,7 +94,7 @@ async fn converse(
             })),
         }
     };
-    let (session, quota) = match greet.await {
+    let (conversation, quota) = match greet.await {
         Ok(greeted) => greeted,
         Err(Halt::Failed(failure)) => return tx.send(&Reply::Failed(failure)).await,
         Err(Halt::Gone(error)) => return Err(error),
@@ -109,7 +111,7 @@ async fn converse(
             turn.take();
             rx.limit_to(2 * CHUNK_BYTES);
         }
-        match session.answer(request, &mut rx, &mut tx).await {
+        match conversation.answer(request, &mut rx, &mut tx).await {
             Ok(()) => {}
             Err(Halt::Failed(failure)) => tx.send(&Reply::Failed(failure)).await?,
             Err(Halt::Gone(error)) => return Err(error),
@@ -117,7 +119,7 @@ async fn converse(
     }
 }
 
-impl Session {
+impl Conversation {
     async fn answer(
         &self,
         request: Request,

@@ -6,7 +6,7 @@ use rota_format::Sender;
 use rota_model::api::{Reading, Reply};
 use tokio::time::sleep;
 
-use super::{Halt, Session};
+use super::{Conversation, Halt};
 use crate::node::changed;
 use crate::quorum::Read;
 use crate::views;
@@ -15,7 +15,7 @@ use crate::views;
 const PERIOD: Duration = Duration::from_millis(100);
 const PAGE_JOBS: usize = 500;
 
-impl Session {
+impl Conversation {
     /// The first page is empty, and says that nothing from then on is missed.
     pub(super) async fn watch(&self, tx: &mut Sender) -> Result<Reply, Halt> {
         let (Read { ledger: mut known, at, .. }, mut replica) =

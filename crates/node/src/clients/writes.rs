@@ -1,20 +1,17 @@
-use std::net::SocketAddr;
+//! From a client's write to a command in the log.
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use rota_format::encode;
 use rota_ledger::{Action, Applied, Awaited, Batch, Caller, Command, Content, Ledger, NewJob};
 use rota_model::api::{Failure, Outcome, Reply, Submission, Verb, Write};
-use rota_model::{Blob, Dependency, InvitationView, Refusal, RequestId};
-use rota_transport::{Invitation, random, sha256};
+use rota_model::{Blob, Dependency, Refusal, RequestId};
+use rota_transport::{random, sha256};
 
-use super::Session;
-use crate::{blocking, host};
+use super::Conversation;
+use crate::blocking;
 
-/// Enough to outlive the inviting box, and few enough to fit on a screen.
-const INVITATION_ADDRESSES: usize = 5;
-
-impl Session {
+impl Conversation {
     pub(super) async fn write(&self, id: RequestId, write: Write) -> Result<Outcome, Failure> {
         let Write::Control(Verb::Suspend, targets) = write else {
             return self.act(id, action(write, &self.node.host.name)).await;
@@ -47,33 +44,6 @@ impl Session {
         let Outcome::Submitted(id) = outcome else { return Ok(Reply::Done(outcome)) };
         let job = read.ledger.job(id).or(finished.last().map(|finished| &finished.job)).cloned();
         Ok(self.explain(read, job.ok_or(Refusal::Outdated)?, None, true).await)
-    }
-
-    pub(super) async fn invite(&self, valid_for: Duration) -> Result<String, Failure> {
-        let secret = Blob::from(&random::<16>()[..]);
-        self.act(RequestId(random()), Action::Invite { secret: sha256(&secret), valid_for })
-            .await?;
-        let (node, ledger) = (&self.node, self.node.ledger());
-        let others = ledger
-            .members()
-            .filter(|(id, member)| *id != node.id && member.is_in_touch() && !member.is_going());
-        let others = others.filter_map(|(_, member)| member.host.addresses.first());
-        let mut addresses: Vec<SocketAddr> = host::addresses(node.listen).unwrap_or_default();
-        addresses.extend(others.take(INVITATION_ADDRESSES.saturating_sub(addresses.len())));
-        let predecessors =
-            ledger.charter().map(|charter| charter.predecessors.clone()).unwrap_or_default();
-        let authority = sha256(&node.authority_certificate);
-        Ok(Invitation { addresses, authority, secret, predecessors }.to_string())
-    }
-
-    pub(super) async fn invitations(&self) -> Result<Vec<InvitationView>, Failure> {
-        let read = self.node.read().await.fresh()?;
-        if !self.node.caller(&self.visitor, read.ledger.policy()).await.is_admin {
-            return Err(Refusal::AdminOnly.into());
-        }
-        let mut open: Vec<_> = read.ledger.invitations(read.at).cloned().collect();
-        open.sort_by_key(|it| it.made_at);
-        Ok(open)
     }
 
     pub(super) async fn act(&self, id: RequestId, action: Action) -> Result<Outcome, Failure> {

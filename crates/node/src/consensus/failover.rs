@@ -1,7 +1,8 @@
 //! Cuts the wait for an election short, but only on proof that the leader is dead.
 //!
 //! Each voter gives up its promise to the leader on its own evidence alone, and a campaign starts
-//! with a trial vote. So one node's false alarm unseats nobody.
+//! with a trial vote. So one node's false alarm unseats nobody, though that node grants trial
+//! votes for the rest of the term.
 
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -21,8 +21,9 @@ use rota_transport::Network;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::HEARTBEAT_PERIOD;
 use super::wire::{Append, Appended, Cast, RaftCall};
 use crate::health::Pulse;
 use crate::leader::Contacts;
@@ -102,6 +103,17 @@ impl Line {
             _ => {}
         }
         Ok(appended)
+    }
+
+    /// Raft reads the whole snapshot anew for each try, and applies nothing meanwhile. Heartbeats go
+    /// on calling the peer.
+    async fn await_peer(&self) {
+        loop {
+            sleep(HEARTBEAT_PERIOD).await;
+            if self.dialer.network.connected().contains_key(&self.peer) {
+                return;
+            }
+        }
     }
 
     async fn canvass(
@@ -206,7 +218,15 @@ impl RaftNetworkV2<Types> for Line {
         option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = within(option.hard_ttl(), async {
-            let mut link = self.open(RaftCall::Snapshot(vote.into())).await?;
+            let mut link = match self.open(RaftCall::Snapshot(vote.into())).await {
+                Ok(link) => link,
+                Err(error) => {
+                    drop(snapshot);
+                    self.await_peer().await;
+                    return Err(error);
+                }
+            };
+
             link.tx.send_bulk(&snapshot.snapshot).await?;
             link.rx.recv::<Ballot>().await
         });

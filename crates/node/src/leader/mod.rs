@@ -1,7 +1,7 @@
 //! What a node does while it leads.
 
 mod contacts;
-pub(crate) mod herald;
+mod herald;
 pub(crate) mod probes;
 mod sequencer;
 mod steward;

@@ -26,7 +26,7 @@ const HASTE: u32 = 5;
 const ANSWER_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Miss {
+pub(crate) enum ProbeFailure {
     /// This box cannot ask.
     Unable(String),
     Failed(String),
@@ -60,7 +60,7 @@ pub(super) async fn run(node: &Node, office: &Office) -> Infallible {
             pending().await
         };
         tokio::select! {
-            () = node.until(|ledger| (!Arc::ptr_eq(ledger.shared_policy(), &policy)).then_some(())) => {}
+            () = node.policy_other_than(&policy) => {}
             never = ask => return never,
         }
     }
@@ -133,13 +133,13 @@ async fn ask_around(
                 answer
                     .ok()
                     .and_then(Result::ok)
-                    .unwrap_or_else(|| Err(Miss::Unable("a box did not answer".into())))
+                    .unwrap_or_else(|| Err(ProbeFailure::Unable("a box did not answer".into())))
             }
         };
         match answer {
             Ok(features) => return Ok(features),
-            Err(Miss::Failed(trouble)) => failures.push(trouble),
-            Err(Miss::Unable(trouble)) => inability = inability.or(Some(trouble)),
+            Err(ProbeFailure::Failed(trouble)) => failures.push(trouble),
+            Err(ProbeFailure::Unable(trouble)) => inability = inability.or(Some(trouble)),
         }
         *favorite += 1;
         if failures.len() >= MOST_ANSWERS || began.elapsed() >= limit {
@@ -151,20 +151,20 @@ async fn ask_around(
 
 impl Node {
     /// The command comes from this node's own copy of the policy.
-    pub(crate) async fn probe_here(&self, license: &Name) -> Result<Features, Miss> {
+    pub(crate) async fn probe_here(&self, license: &Name) -> Result<Features, ProbeFailure> {
         let probe = self.ledger().policy().licenses.get(license).and_then(|it| it.probe.clone());
-        let probe =
-            probe.ok_or_else(|| Miss::Unable("a box does not have the policy yet".into()))?;
+        let probe = probe
+            .ok_or_else(|| ProbeFailure::Unable("a box does not have the policy yet".into()))?;
         // lmstat fails when one of its servers does, and tells of the others all the same.
         match hook::ask(&probe.command, &self.host.name, probe.timeout).await {
             Ok((_, output)) => blocking(move || rota_licenses::read(&output))
                 .await
-                .map_err(|it| Miss::Failed(it.0)),
+                .map_err(|it| ProbeFailure::Failed(it.0)),
             Err(error @ HookError::Io(_)) => {
-                Err(Miss::Unable(format!("{} {error}", probe.command[0])))
+                Err(ProbeFailure::Unable(format!("{} {error}", probe.command[0])))
             }
-            Err(HookError::Failed(words)) => Err(Miss::Failed(words)),
-            Err(error) => Err(Miss::Failed(format!("it {error}"))),
+            Err(HookError::Failed(words)) => Err(ProbeFailure::Failed(words)),
+            Err(error) => Err(ProbeFailure::Failed(format!("it {error}"))),
         }
     }
 }

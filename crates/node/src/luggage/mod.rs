@@ -25,17 +25,17 @@ use crate::peers::Call;
 const SILENCE: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Load {
+pub(crate) enum Consignment {
     /// Those that all tasks of an array have, which cross to each box once.
     SharedInputs,
     OwnInputs,
     Outputs,
 }
 
-/// One load of one grant.
+/// One consignment of one grant.
 struct Trip {
     grant: GrantId,
-    load: Load,
+    consignment: Consignment,
     job: Arc<Job>,
     names: Vec<PathBuf>,
     landing: Landing,
@@ -43,30 +43,37 @@ struct Trip {
 
 impl Trip {
     /// None unless `node` holds the grant, and files travel with it.
-    fn new(ledger: &Ledger, grant: GrantId, node: NodeId, load: Load) -> Option<Self> {
+    fn new(
+        ledger: &Ledger,
+        grant: GrantId,
+        node: NodeId,
+        consignment: Consignment,
+    ) -> Option<Self> {
         let held = ledger.grant(grant).filter(|held| held.boot_of(node).is_some())?;
         let (job, task) = (ledger.job(held.job)?.clone(), held.tasks.first()?);
         let (spec, luggage, node) = (&job.spec, job.spec.luggage.as_ref()?, ledger.node_name(node));
         let is_shared = |input: &&_| spec.array.is_some() && !OutputPattern::is_per_task(input);
-        let patterns: Vec<_> = match load {
-            Load::SharedInputs => luggage.inputs.iter().filter(is_shared).collect(),
-            Load::OwnInputs => luggage.inputs.iter().filter(|input| !is_shared(input)).collect(),
-            Load::Outputs => luggage.returning(&spec.io).collect(),
+        let patterns: Vec<_> = match consignment {
+            Consignment::SharedInputs => luggage.inputs.iter().filter(is_shared).collect(),
+            Consignment::OwnInputs => {
+                luggage.inputs.iter().filter(|input| !is_shared(input)).collect()
+            }
+            Consignment::Outputs => luggage.returning(&spec.io).collect(),
         };
         let fields = TaskNames::of(job.id, spec, task, job.owner(), &node);
         let names = patterns.into_iter().map(|pattern| pattern.expand(&fields)).collect();
         let landing = Landing {
-            tag: job.id.0 + if load == Load::SharedInputs { 0 } else { task.into() },
-            spares_since: (load == Load::Outputs).then_some(luggage.packed_at),
+            tag: job.id.0 + if consignment == Consignment::SharedInputs { 0 } else { task.into() },
+            spares_since: (consignment == Consignment::Outputs).then_some(luggage.packed_at),
             folders: luggage.folders.clone(),
-            is_shared: load == Load::SharedInputs,
+            is_shared: consignment == Consignment::SharedInputs,
         };
-        Some(Self { grant, load, job, names, landing })
+        Some(Self { grant, consignment, job, names, landing })
     }
 
     fn errand(&self, top: PathBuf, is_at_origin: bool) -> Errand {
         let names = self.names.clone();
-        match (self.load == Load::Outputs, is_at_origin) {
+        match (self.consignment == Consignment::Outputs, is_at_origin) {
             (true, false) => Errand::Send { top, names, missing: Missing::IsNoted },
             (false, true) => Errand::Send { top, names, missing: Missing::Fails },
             _ => Errand::Receive { top, landing: self.landing.clone() },
@@ -99,11 +106,12 @@ impl Node {
         self: &Arc<Self>,
         grant: GrantId,
         holder: NodeId,
-        load: Load,
+        consignment: Consignment,
     ) -> Result<Link, String> {
         // An attempt that the cluster has given up must not deliver.
         let read = self.read().await.fresh().map_err(|failure| failure.to_string())?;
-        let trip = Trip::new(&read.ledger, grant, holder, load).ok_or("the attempt is over")?;
+        let trip =
+            Trip::new(&read.ledger, grant, holder, consignment).ok_or("the attempt is over")?;
         let errand = trip.errand(trip.job.spec.workdir.clone().into(), true);
         let folder =
             trip.job.spec.folder.as_deref().filter(|it| it.may_differ_for(self.site.viewpoint));
@@ -125,15 +133,18 @@ impl Node {
 
     /// One try. `top` is the job's folder on this box.
     async fn carry(self: &Arc<Self>, trip: &Trip, top: PathBuf) -> Result<Vec<String>, Trouble> {
-        let (Trip { grant, load, job, .. }, name) = (trip, &trip.job.spec.origin);
+        let (Trip { grant, consignment, job, .. }, name) = (trip, &trip.job.spec.origin);
         let origin = self.ledger().member_named(name).map(|(id, _)| id);
         let far = match origin
             .ok_or_else(|| Trouble::cut(format_args!("{name} is no longer a member")))?
         {
-            origin if origin == self.id => self.porter_at_origin(*grant, origin, *load).await,
+            origin if origin == self.id => {
+                self.porter_at_origin(*grant, origin, *consignment).await
+            }
             origin => {
                 let call = async {
-                    let mut link = Call::Carry(*grant, *load).open(&self.network, origin).await?;
+                    let mut link =
+                        Call::Carry(*grant, *consignment).open(&self.network, origin).await?;
                     io::Result::Ok(link.rx.recv::<Result<(), String>>().await?.map(|()| link))
                 };
                 call.await.unwrap_or_else(|_| Err(format!("{name} does not answer")))

@@ -9,7 +9,7 @@ use rota_keeper::{Account, Assignment, Directive, Errand, uptime};
 use rota_model::{Exit, GrantId, JobState, Progress, TaskResult};
 use tokio::time::sleep;
 
-use super::{Depot, Load, Trip};
+use super::{Consignment, Depot, Trip};
 use crate::blocking;
 use crate::node::Node;
 use crate::supervisor::{Event, Supervisor};
@@ -81,7 +81,7 @@ impl Supervisor {
         let ledger =
             node.until(|ledger| (grant <= ledger.last_grant_id()).then(|| ledger.clone())).await;
         let is_first = ledger.grant(grant).is_some_and(|it| it.node == node.id);
-        let trip = Trip::new(&ledger, grant, node.id, Load::Outputs).filter(|_| is_first);
+        let trip = Trip::new(&ledger, grant, node.id, Consignment::Outputs).filter(|_| is_first);
         drop(ledger);
         let Some((trip, result)) = trip.zip(end.results.keys().next().copied()) else { return end };
         let top = node.home.dir.join(Depot::folder_of(grant));
@@ -137,11 +137,11 @@ impl Node {
         grant: GrantId,
         account: Option<Account>,
     ) -> Result<(), Trouble> {
-        let trip = |load| {
-            Trip::new(&self.ledger(), grant, self.id, load)
+        let trip = |consignment| {
+            Trip::new(&self.ledger(), grant, self.id, consignment)
                 .ok_or(Trouble::cut("the attempt is over"))
         };
-        let (own, shared) = (trip(Load::OwnInputs)?, trip(Load::SharedInputs)?);
+        let (own, shared) = (trip(Consignment::OwnInputs)?, trip(Consignment::SharedInputs)?);
         let to = self.home.dir.join(Depot::folder_of(grant));
         self.bring(&own, to.clone(), account.clone()).await?;
         if shared.names.is_empty() {

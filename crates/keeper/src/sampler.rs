@@ -15,7 +15,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 const PERIOD_WITHOUT_CGROUP: Duration = Duration::from_secs(5);
 const MOST_BADNESS: u64 = 1000;
 
-pub(crate) struct Meter {
+pub(crate) struct Sampler {
     usage: Usage,
     pub due_at: Duration,
     pub sampled_at: Duration,
@@ -44,7 +44,7 @@ pub(crate) fn set_badness(process: impl std::fmt::Display, badness: u64) {
     let _ = fs::write(format!("/proc/{process}/oom_score_adj"), badness.to_string());
 }
 
-impl Meter {
+impl Sampler {
     pub fn new(now: Duration) -> Self {
         Self {
             usage: Usage::default(),

@@ -1,11 +1,13 @@
 //! `rota service`: a systemd unit that keeps this box's node running.
 
-use std::ffi::{OsStr, OsString};
+mod unit;
+
+use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 use std::{env, fmt};
@@ -14,26 +16,17 @@ use nix::unistd::Uid;
 use rota_client::Client;
 use rota_model::{Condition, counted};
 
+use self::unit::{Unit, argument, run};
 use super::up;
 use crate::cli::Up;
 use crate::error::{Error, Result};
 use crate::own::{own_name, save};
 use crate::show::{self, notice};
 
-const TEMPLATE: &str = include_str!("../../deploy/rota.service");
 /// For a copy of a binary that root should not run from where it is.
 const SYSTEM_PROGRAM: &str = "/usr/local/bin/rota";
 /// A GPU's driver alone may take 20 seconds.
 const START_TIME: Duration = Duration::from_secs(60);
-
-/// Root's unit, or an ordinary user's.
-struct Unit {
-    name: String,
-    path: PathBuf,
-    /// What `ConditionHost` knows this box by.
-    host: String,
-    is_personal: bool,
-}
 
 pub fn install(up: &Up) -> Result<()> {
     let (unit, options) = (Unit::find()?, up::options(up)?);
@@ -43,7 +36,8 @@ pub fn install(up: &Up) -> Result<()> {
              run `rota up` with the same options. ({error})"
         ))
     })?;
-    let text = unit.text(&program()?, &arguments(up, &options.dir)?)?;
+    let dir = path::absolute(&options.dir)?;
+    let text = unit.text(&program()?, &arguments(up, &dir)?, &dir)?;
     let lingers = Path::new("/var/lib/systemd/linger").join(own_name()).exists();
     if unit.is_personal && !lingers && run(Command::new("loginctl").arg("enable-linger")).is_err() {
         notice(
@@ -53,8 +47,7 @@ pub fn install(up: &Up) -> Result<()> {
     let installed = fs::read_to_string(&unit.path).ok();
     let is_installed = installed.is_some();
     if let Some(installed) = installed {
-        // In an empty folder the box would found a cluster of its own.
-        if !installed.contains(&argument(path::absolute(&options.dir)?.as_os_str())?) {
+        if !installed.contains(&argument(dir.as_os_str())?) {
             return Err(Error::Usage(format!(
                 "{} has another --dir; give the same one, or first run `rota service remove`",
                 unit.path.display()
@@ -133,7 +126,7 @@ fn program() -> Result<PathBuf> {
 fn arguments(up: &Up, dir: &Path) -> io::Result<Vec<OsString>> {
     let text = |value: &dyn fmt::Display| OsString::from(value.to_string());
     let options = [
-        ("--dir", Some(path::absolute(dir)?.into())),
+        ("--dir", Some(dir.into())),
         ("--listen", up.listen.map(|it| text(&it))),
         ("--name", up.name.as_ref().map(|it| text(it))),
         ("--cpus", up.cpus.map(|it| text(&it))),
@@ -153,83 +146,4 @@ fn put(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
         .map_or(Ok(()), fs::create_dir_all)
         .map_err(|cause| Error::Unwritable { path: path.into(), cause })?;
     save(path, contents, mode)
-}
-
-fn run(command: &mut Command) -> io::Result<()> {
-    let output = command.stdin(Stdio::null()).output()?;
-    let complaint = || io::Error::other(String::from_utf8_lossy(&output.stderr).trim());
-    output.status.success().then_some(()).ok_or_else(complaint)
-}
-
-/// Text as a unit has it.
-fn literal(word: &OsStr) -> Result<String> {
-    let text = word.to_str().filter(|text| !text.contains(char::is_control));
-    text.map(|text| text.replace('%', "%%"))
-        .ok_or_else(|| Error::Usage(format!("a unit cannot name {word:?}; choose a plainer path")))
-}
-
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
-}
-
-/// systemd fills in variables in the arguments, though not in the program.
-fn argument(word: &OsStr) -> Result<String> {
-    Ok(quoted(&literal(word)?.replace('$', "$$")))
-}
-
-impl Unit {
-    fn find() -> Result<Self> {
-        if Uid::effective().is_root() {
-            let (name, path) = ("rota.service".into(), "/etc/systemd/system/rota.service".into());
-            return Ok(Self { name, path, host: "*".into(), is_personal: false });
-        }
-        let host = rota_client::machine_name()
-            .ok_or_else(|| Error::Usage("give this box a host name".into()))?;
-        let name = format!("rota-{}.service", host.chars().take(12).collect::<String>());
-        let settings =
-            env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-        let settings = settings.or_else(|| Some(env::home_dir()?.join(".config")));
-        let settings =
-            settings.ok_or_else(|| Error::Usage("set HOME, for the unit's file".into()))?;
-        Ok(Self { path: settings.join("systemd/user").join(&name), name, host, is_personal: true })
-    }
-
-    fn text(&self, program: &Path, arguments: &[OsString]) -> Result<String> {
-        let program = literal(program.as_os_str())?;
-        let arguments = arguments.iter().map(|word| argument(word)).collect::<Result<Vec<_>>>()?;
-        let command = format!("{} {}", quoted(&program), arguments.join(" "));
-        let target = if self.is_personal { "default.target" } else { "multi-user.target" };
-        let pieces = TEMPLATE.split('@').map(|piece| match piece {
-            "PROGRAM" => &program,
-            "COMMAND" => &command,
-            "HOST" => &self.host,
-            "TARGET" => target,
-            text => text,
-        });
-        Ok(pieces.collect())
-    }
-
-    fn systemctl(&self, arguments: &[&str]) -> Result<()> {
-        let mut command = Command::new("systemctl");
-        run(command.args(self.is_personal.then_some("--user")).args(arguments)).map_err(|error| {
-            Error::Service(format!("`systemctl {}` failed: {error}", arguments.join(" ")))
-        })
-    }
-}
-
-/// The command that shows its log.
-impl fmt::Display for Unit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "journalctl --{}unit {}", if self.is_personal { "user-" } else { "" }, self.name)
-    }
-}
-
-#[test]
-fn a_path_stays_one_word_of_the_unit() {
-    let unit =
-        Unit { name: String::new(), path: PathBuf::new(), host: "*".into(), is_personal: false };
-    let text = |word: &str| unit.text(Path::new("/my bin/rota"), &[word.into()]);
-    let expected = r#"ExecStart="/my bin/rota" "/a \"b\" \\ 100%% $$HOME @HOST@""#;
-    assert!(text(r#"/a "b" \ 100% $HOME @HOST@"#).unwrap().lines().any(|line| line == expected));
-    assert!(text("/a\nExecStartPre=/bin/sh").is_err());
 }

@@ -6,12 +6,12 @@ use rota_keeper::{Call, Directive};
 use rota_model::api::{Failure, Reply};
 use rota_model::{Refusal, Target, TaskSet};
 
-use super::Session;
+use super::Conversation;
 use crate::blocking;
 use crate::host::wall_clock;
 use crate::node::update;
 
-impl Session {
+impl Conversation {
     /// None ends the pause.
     pub(super) async fn pause(&self, span: Option<Duration>) -> Result<Reply, Failure> {
         let (node, ledger) = (&self.node, self.node.ledger());
