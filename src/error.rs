@@ -19,7 +19,7 @@ pub enum Error {
     Usage(String),
     /// Slurm's option names something that the cluster lacks.
     #[error("{text}")]
-    Stranger { option: &'static str, text: String },
+    UnknownName { option: &'static str, text: String },
     #[error("cannot read {}: {cause}{hint}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error, hint: &'static str },
     #[error("cannot write {}: {cause}", path.display())]

@@ -2,14 +2,22 @@
 
 mod cli;
 mod commands;
+mod draft;
 mod error;
+mod html;
+mod http;
+mod input;
+mod inside;
+mod listing;
 mod monitor;
 mod own;
+mod progress;
 mod report;
 mod script;
 mod show;
 mod slurm;
 mod terminal;
+mod time;
 mod web;
 
 use std::path::Path;
@@ -32,7 +40,7 @@ fn main() -> ExitCode {
     }
     let outcome =
         match arguments.next().is_some_and(|name| Path::new(&name).ends_with(rota_keeper::RSH)) {
-            true => commands::rsh(arguments),
+            true => inside::step::rsh(arguments),
             false => commands::run(cli::Cli::parse().command),
         };
     outcome.unwrap_or_else(|error| {

@@ -1,11 +1,10 @@
 //! Times as people write them.
 
+use crate::time::cluster_time;
 use jiff::civil::{DateTime, Time};
 use jiff::{Timestamp, ToSpan, ZonedDateTime};
 use rota_model::Moment;
 use rota_model::units::parse_duration;
-
-use crate::show::cluster_time;
 
 pub fn parse_moment(text: &str) -> Result<Moment, &'static str> {
     read(text, &ZonedDateTime::now())

@@ -5,7 +5,8 @@ use rota_model::{Digest, InvitationView, counted};
 use super::connect;
 use crate::cli::Invite;
 use crate::error::{Error, Result};
-use crate::show::{self, local_time, table};
+use crate::show::{self, table};
+use crate::time::local_time;
 
 pub fn invite(Invite { expires, list, revoke }: Invite) -> Result<()> {
     if expires.is_zero() {

@@ -1,19 +1,15 @@
 //! `rota jobs`. Each job is put into words as it comes, while the node prepares the next.
 
-use std::io::{self, BufWriter, Write};
-use std::time::Duration;
-
-use rota_client::{Client, Listing};
-use rota_model::JobView;
-use rota_model::api::{Query, Reading};
+use std::io::Write;
 
 use crate::cli::Form;
 use crate::error::Result;
-use crate::show::{self, json, table};
+use crate::listing::{as_json, list, query};
+use crate::show::{self, table};
 
 pub fn jobs(all: bool, user: Option<String>, form: &Form) -> Result<()> {
     let (client, query) = (&mut super::connect()?, query(all, user));
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let mut out = show::stdout();
     if form.json {
         as_json(client, query, &mut out)?;
     } else {
@@ -25,34 +21,4 @@ pub fn jobs(all: bool, user: Option<String>, form: &Form) -> Result<()> {
         )?;
     }
     Ok(out.flush()?)
-}
-
-pub fn query(all: bool, user: Option<String>) -> Query {
-    Query {
-        users: Vec::from_iter(user),
-        ended_within: all.then_some(Duration::MAX),
-        ..Query::default()
-    }
-}
-
-pub fn as_json(client: &mut Client, query: Query, out: &mut dyn Write) -> Result<()> {
-    let objects = list(client, query, |job| {
-        serde_json::value::to_raw_value(&json::Job::of(&job.value, job.stale.is_some()))
-    })?;
-    Ok(json::write(
-        out,
-        &objects.into_iter().collect::<Result<Vec<_>, _>>().map_err(io::Error::from)?,
-    )?)
-}
-
-/// In order of id.
-fn list<T>(
-    client: &mut Client,
-    query: Query,
-    convert: impl Fn(&Reading<JobView>) -> T,
-) -> Result<Vec<T>> {
-    let Listing { jobs, missing } = client.jobs_as(query, |job| Some(convert(&job)))?;
-    show::warn_if_stale(&jobs);
-    show::warn_if_missing(missing);
-    Ok(jobs.value)
 }

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use rota_model::{Features, limits};
 use serde_json::{Value, json};
 
-use super::{connect, read_input};
+use super::connect;
 use crate::cli::{Form, LicensesCommand};
 use crate::error::{Error, Result};
+use crate::input::read_input;
 use crate::show::{self, notice, seats, table};
 
 pub fn licenses(command: Option<LicensesCommand>, form: &Form) -> Result {

@@ -1,36 +1,32 @@
 mod control;
 mod demo;
 mod doctor;
-pub mod inside;
 mod invite;
-pub mod jobs;
+mod jobs;
 mod licenses;
 mod logs;
 mod node;
-pub mod policy;
+mod policy;
 mod recovery;
 mod reservation;
 mod service;
 mod sim;
-pub mod submit;
+mod submit;
 mod up;
-pub mod wait;
+mod wait;
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 use rota_model::Audience;
 use rota_model::api::Verb;
 
-pub use self::inside::step::rsh;
 use crate::cli::{Cli, Command, ServiceCommand, SlurmCommand};
 use crate::error::Result;
 use crate::own::connect;
 use crate::show;
-use crate::{monitor, report, web};
+use crate::{inside, monitor, report, web};
 
 pub fn run(command: Command) -> Result {
     match command {
@@ -105,13 +101,4 @@ pub fn run(command: Command) -> Result {
         Command::Demo { keep } => demo::demo(keep)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Reads a file, or standard input for `-`. Stops one byte past `limit`, which shows it exceeded.
-fn read_input(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

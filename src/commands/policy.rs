@@ -1,40 +1,16 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::path::Path;
 
 use rota_client::ClientError;
 use rota_model::api::{Effects, Failure, Reading};
 use rota_model::units::format_duration;
-use rota_model::{Amendment, NodeView, Policy, PolicyError, Release, Status, When, limits};
+use rota_model::{Amendment, NodeView, Policy, Release, Status};
 
-use super::{connect, read_input};
+use super::connect;
 use crate::cli::PolicyCommand;
 use crate::error::{Error, Result};
+use crate::input::{read_policy, warn_of_hidden_class};
 use crate::show::{self, line, notice, plain_lines};
-
-pub fn read(path: &Path) -> Result<Policy> {
-    let unreadable = |cause, hint| Error::Unreadable { path: path.into(), cause, hint };
-    let bad = |cause| Error::Policy { path: path.into(), cause };
-    let bytes = read_input(path, limits::POLICY_BYTES).map_err(|cause| unreadable(cause, ""))?;
-    if bytes.len() > limits::POLICY_BYTES {
-        return Err(bad(PolicyError::TooLarge));
-    }
-    let text =
-        io::read_to_string(&bytes[..]).map_err(|cause| unreadable(cause, "; save it as UTF-8"))?;
-    let policy = Policy::try_from(text).map_err(bad)?;
-    warn_of_hidden_class(&policy);
-    Ok(policy)
-}
-
-fn warn_of_hidden_class(policy: &Policy) {
-    let mut classes = policy.classes.iter().skip_while(|class| class.when != When::default());
-    if let (Some(all), Some(next)) = (classes.next(), classes.find(|class| !class.when.named)) {
-        let (all, next) = (&all.name, &next.name);
-        notice(format_args!(
-            "the class {all} matches every job, so {next} below it gets only those that name it"
-        ));
-    }
-}
 
 pub fn policy(command: PolicyCommand) -> Result<()> {
     match command {
@@ -45,13 +21,13 @@ pub fn policy(command: PolicyCommand) -> Result<()> {
             amend(&Vec::from_iter(keys.into_iter().map(Amendment::Unset)), dry_run)
         }
         PolicyCommand::Apply { file, dry_run } => {
-            let (new, mut client) = (read(&file)?, connect()?);
+            let (new, mut client) = (read_policy(&file)?, connect()?);
             let (old, status) = (client.policy()?.value, client.status()?.value);
             let effects = client.set_policy(new.clone(), dry_run)?;
             Ok(tell_changes([&old, &new], &status, &effects, dry_run)?)
         }
         PolicyCommand::Check { file } => {
-            read(&file)?;
+            read_policy(&file)?;
             Ok(line(format_args!("{} is a valid policy.", file.display()))?)
         }
         PolicyCommand::Show(form) => {

@@ -63,7 +63,7 @@ pub fn recover(is_confirmed: bool) -> Result<()> {
     };
     let status = client.status()?;
     if let Some(no_quorum) = &status.stale {
-        let changed_at = show::local_time(status.value.changed_at);
+        let changed_at = crate::time::local_time(status.value.changed_at);
         line(format_args!("Right now {no_quorum}. That would lose nothing."))?;
         line(format_args!(
             "This node's last change is from {changed_at}. Recover on the survivor with the latest.\n"

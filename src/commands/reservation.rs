@@ -5,7 +5,8 @@ use rota_model::{Reservation, limits};
 use super::connect;
 use crate::cli::{ReservationCommand, Reserve, amounts, names};
 use crate::error::{Error, Result};
-use crate::show::{self, cluster_time, zoned};
+use crate::show::{self};
+use crate::time::{cluster_time, zoned};
 
 pub fn reservation(command: ReservationCommand) -> Result<()> {
     match command {

@@ -6,11 +6,11 @@ use std::time::Duration;
 use flate2::read::MultiGzDecoder;
 use rota_model::units::format_duration;
 use rota_model::{Policy, Timestamp};
-use rota_replay::{Record, Replay, Run, SwfError, Trace};
+use rota_replay::{Replay, Run, SwfError, Trace, TraceJob};
 
-use super::policy;
 use crate::cli::{Preset, Sim};
 use crate::error::{Error, Result};
+use crate::input::read_policy;
 use crate::show::table;
 
 /// A shorter job's slowdown is taken as if it had run this long, as the literature has it.
@@ -18,7 +18,7 @@ const SLOWDOWN_BOUND: Duration = Duration::from_secs(10);
 
 pub fn sim(options: &Sim) -> Result<()> {
     let mut policy = match (&options.policy, options.preset) {
-        (Some(path), _) => policy::read(path)?,
+        (Some(path), _) => read_policy(path)?,
         (None, Preset::Lend) => Policy::try_from(include_str!("../../deploy/lend.toml").to_owned())
             .map_err(|cause| Error::Policy { path: "lend".into(), cause })?,
         (None, Preset::Default) => Policy::default(),
@@ -49,7 +49,7 @@ fn read(path: &Path) -> Result<Trace, SwfError> {
     }
 }
 
-fn save(path: &Path, jobs: &[(&Record, &Run)]) -> io::Result<()> {
+fn save(path: &Path, jobs: &[(&TraceJob, &Run)]) -> io::Result<()> {
     let mut out = BufWriter::new(File::create(path)?);
     let seconds = |time: Timestamp| time.0 / 1000;
     writeln!(out, "job,start,end,promised")?;
@@ -62,7 +62,7 @@ fn save(path: &Path, jobs: &[(&Record, &Run)]) -> io::Result<()> {
     out.flush()
 }
 
-fn summarize(jobs: &[(&Record, &Run)], skipped: usize) -> io::Result<()> {
+fn summarize(jobs: &[(&TraceJob, &Run)], skipped: usize) -> io::Result<()> {
     let waits = || jobs.iter().map(|(job, run)| run.wait(job).unwrap_or_default());
     let slowdowns = jobs.iter().zip(waits()).map(|((job, _), wait)| {
         (wait + job.run_time).div_duration_f64(job.run_time.max(SLOWDOWN_BOUND)).max(1.0)

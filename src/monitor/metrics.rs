@@ -190,7 +190,7 @@ pub fn serve(address: SocketAddr, dir: PathBuf) -> Result<()> {
         Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "The node is not up.\n")),
     };
     std::thread::spawn(|| {
-        crate::web::serve(listener, Router::new().route("/metrics", get(scrape)))
+        crate::http::serve(listener, Router::new().route("/metrics", get(scrape)))
     });
     Ok(())
 }

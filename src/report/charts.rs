@@ -2,13 +2,12 @@
 
 use std::error::Error;
 
+use crate::time::zoned;
 use maud::Html;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use rota_model::Timestamp;
 use rota_report::{Use, WEEKDAYS, WaitKind, Week, percent};
-
-use crate::show::zoned;
 
 const WIDTH: u32 = 560;
 const INK: RGBColor = RGBColor(0, 0, 255);

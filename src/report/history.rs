@@ -5,7 +5,7 @@ use std::time::Duration;
 use rota_client::Client;
 use rota_model::api::{Query, Reading};
 use rota_model::{Host, JobView, Timestamp};
-use rota_replay::{Record, Trace};
+use rota_replay::{Trace, TraceJob};
 
 use crate::cli::Period;
 use crate::error::Result;
@@ -43,14 +43,14 @@ pub fn read(client: &mut Client, period: &Period) -> Result<Trace> {
 }
 
 /// None unless it is known when it ran.
-fn record(job: JobView) -> Option<Record> {
+fn record(job: JobView) -> Option<TraceJob> {
     let (detail, start) = (job.detail?, job.started_at?);
     let submit: Timestamp = detail.eligible_at.clamp(job.submitted_at.min(start), start);
     let held = job.ended_at?.since(start);
     let was_suspended = held > detail.run_time + OVERHEAD;
     let run_time = if was_suspended { detail.run_time } else { held };
     let given_way = if detail.preemptions > 0 { held - run_time } else { Duration::ZERO };
-    Some(Record {
+    Some(TraceJob {
         number: job.number.0.cast_signed(),
         user: job.user.into(),
         groups: Default::default(),

@@ -6,7 +6,7 @@ use rota_report::{Summary, percent, span};
 
 use super::{NO_JOBS, charts, endings, hours, period};
 use crate::cli::By;
-use crate::web::parts::{STYLE, card, empty, figure, share_bar, table};
+use crate::html::{STYLE, card, empty, figure, share_bar, table};
 
 pub fn document(summary: &Summary) -> Html {
     html! {

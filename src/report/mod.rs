@@ -18,7 +18,8 @@ use serde::Serialize;
 use crate::cli::{By, Period, Report};
 use crate::error::{Error, Result};
 use crate::own::connect;
-use crate::show::{self, cluster_time};
+use crate::show::{self};
+use crate::time::cluster_time;
 
 /// A title, and a line's cell under it.
 type Column = (&'static str, fn(&Line) -> Option<String>);
@@ -63,7 +64,7 @@ pub fn report(options: &Report) -> Result<()> {
 
 pub fn summarize(client: &mut Client, period: &Period) -> Result<Reading<Summary>> {
     let Reading { value, at, stale } = client.report(period.since, period.end()?)?;
-    Ok(Reading { value: Summary::new(&value, &show::ZONE), at, stale })
+    Ok(Reading { value: Summary::new(&value, &crate::time::ZONE), at, stale })
 }
 
 pub fn json(summary: &Reading<Summary>, out: &mut dyn Write) -> io::Result<()> {
@@ -130,7 +131,7 @@ fn hours(seconds: f64) -> String {
 fn period(summary: &Summary) -> String {
     let local = |time: &str| {
         time.parse()
-            .map(|time| show::zoned(cluster_time(time)).strftime("%F %R %Z").to_string())
+            .map(|time| crate::time::zoned(cluster_time(time)).strftime("%F %R %Z").to_string())
             .unwrap_or_default()
     };
     format!("From {} to {}", local(&summary.since), local(&summary.until))

@@ -14,8 +14,8 @@ use serde_json::json;
 
 use super::history;
 use crate::cli::{Seats, WhatIf};
-use crate::commands::policy;
 use crate::error::{Error, Result};
+use crate::input::read_policy;
 use crate::own::connect;
 use crate::show::{self, table};
 
@@ -25,7 +25,7 @@ const UNKNOWN: &str = "A replay cannot know what people would have submitted to 
     short tasks that ran as one range count as one job.";
 
 pub fn what_if(options: &WhatIf) -> Result<()> {
-    let other_policy = options.policy.as_deref().map(policy::read).transpose()?;
+    let other_policy = options.policy.as_deref().map(read_policy).transpose()?;
     let (trace, current) = match &options.sacct {
         Some(path) => {
             (read_sacct(path).map_err(|cause| Error::Sacct { path: path.clone(), cause })?, None)

@@ -73,9 +73,13 @@ pub fn find(script: &[u8], skipped: usize, reads_foreign: bool) -> (Vec<Line>, V
     let (mut lines, mut warnings, mut spaced, mut is_head) = (Vec::new(), Vec::new(), None, true);
     let (script, mut has_told) = (String::from_utf8_lossy(script), false);
     // A script that is written for several schedulers says the same to each.
-    let spoken = script
+    let head = script
         .lines()
-        .filter_map(|line| tagged(line)?.0)
+        .take_while(|line| line.trim().is_empty() || line.trim().starts_with('#'))
+        .count();
+    let tags = script.lines().enumerate().filter_map(|(at, line)| Some((at, tagged(line)?.0?)));
+    let spoken = tags
+        .filter_map(|(at, it)| (at < head || it == Dialect::GridEngine).then_some(it))
         .filter(|it| reads_foreign || *it == Dialect::Slurm);
     let spoken = spoken.min_by_key(|dialect| *dialect as u8);
     for (number, text) in (skipped + 1..).zip(script.lines()) {

@@ -1,6 +1,7 @@
 //! The options that a script gives itself. Other schedulers' are put into Slurm's, those into
 //! rota's words, and all are then read by the parser of the command line.
 
+mod dates;
 mod foreign;
 mod lines;
 mod options;
@@ -13,10 +14,11 @@ use std::ffi::OsString;
 use clap::{Args, Command, FromArgMatches};
 use rota_model::{Dialect, typographic_slip};
 
+pub use self::dates::moment;
 use self::foreign::Foreign;
 use self::lines::Line;
 pub use self::options::{Given, Meaning, Program, Takes};
-pub use self::slurm::{MEMORY_OPTIONS, Slurm, moment};
+pub use self::slurm::{MEMORY_OPTIONS, Slurm};
 use crate::cli::JobOptions;
 
 #[derive(Default)]

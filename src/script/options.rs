@@ -23,17 +23,17 @@ pub enum Takes {
 pub enum Meaning {
     /// The option of rota's that takes the same value.
     Same(&'static str),
-    /// See `Slurm::take`.
-    Own,
+    /// See `Slurm::translate`.
+    Translated,
     /// It is for the command, and says nothing of the job.
     Command,
     /// It could change where or how fast the job runs, but not what it does.
-    Harmless,
+    Ignored,
     Unsupported,
 }
 
 #[derive(Clone, Copy)]
-pub struct Known {
+pub struct OptionSpec {
     pub name: &'static str,
     pub letter: &'static str,
     pub takes: Takes,
@@ -41,12 +41,12 @@ pub struct Known {
 }
 
 /// An option with its value, or an empty one.
-pub type Given = (Known, String);
+pub type Given = (OptionSpec, String);
 
 /// Each is `name`, or `name/n` with its short form, and then `=` if it takes a value or `?` if it may.
 type Table = &'static [(Meaning, &'static str)];
 
-use Meaning::{Command, Harmless, Own, Same, Unsupported};
+use Meaning::{Command, Ignored, Same, Translated, Unsupported};
 
 #[rustfmt::skip]
 const COMMON: Table = &[
@@ -54,16 +54,16 @@ const COMMON: Table = &[
     (Same("comment"), "comment="),
     (Same("hold"), "hold/H"),
     (Same("name"), "job-name/J="),
-    (Own, "begin/b= chdir/D= clusters/M= constraint/C= cpus-per-gpu= cpus-per-task/c= deadline= dependency/d="),
-    (Own, "distribution/m= exclude/x= exclusive? export= gpus/G= gpus-per-node= gpus-per-task= gres= licenses/L= mail-type="),
-    (Own, "mail-user= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? nodelist/w= nodes/N= ntasks/n="),
-    (Own, "ntasks-per-gpu= ntasks-per-node= open-mode= overcommit/O partition/p= qos/q= reservation= signal= time/t="),
+    (Translated, "begin/b= chdir/D= clusters/M= constraint/C= cpus-per-gpu= cpus-per-task/c= deadline= dependency/d="),
+    (Translated, "distribution/m= exclude/x= exclusive? export= gpus/G= gpus-per-node= gpus-per-task= gres= licenses/L= mail-type="),
+    (Translated, "mail-user= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? nodelist/w= nodes/N= ntasks/n="),
+    (Translated, "ntasks-per-gpu= ntasks-per-node= open-mode= overcommit/O partition/p= qos/q= reservation= signal= time/t="),
     (Command, "help/h quiet/Q usage version/V"),
-    (Harmless, "acctg-freq= contiguous cores-per-socket= cpu-freq= delay-boot= extra-node-info/B="),
-    (Harmless, "get-user-env? gpu-bind= gpu-freq= gres-flags= hint= mcs-label= mem-bind= network= no-kill/k?"),
-    (Harmless, "ntasks-per-core= ntasks-per-socket= oversubscribe/s power= prefer= priority= profile= propagate?"),
-    (Harmless, "sockets-per-node= spread-job switches= threads-per-core= time-min= tmp= use-min-nodes verbose/v"),
-    (Harmless, "wait-all-nodes= wckey="),
+    (Ignored, "acctg-freq= contiguous cores-per-socket= cpu-freq= delay-boot= extra-node-info/B="),
+    (Ignored, "get-user-env? gpu-bind= gpu-freq= gres-flags= hint= mcs-label= mem-bind= network= no-kill/k?"),
+    (Ignored, "ntasks-per-core= ntasks-per-socket= oversubscribe/s power= prefer= priority= profile= propagate?"),
+    (Ignored, "sockets-per-node= spread-job switches= threads-per-core= time-min= tmp= use-min-nodes verbose/v"),
+    (Ignored, "wait-all-nodes= wckey="),
     (Unsupported, "bb= bbf= cluster-constraint= container= core-spec/S= gid= gpus-per-socket= nodefile/F= reboot"),
     (Unsupported, "thread-spec= uid= x11?"),
 ];
@@ -74,7 +74,7 @@ const SBATCH: Table = &[
     (Same("input"), "input/i="),
     (Same("output"), "output/o="),
     (Same("wait"), "wait/W"),
-    (Own, "kill-on-invalid-dep= no-requeue requeue"),
+    (Translated, "kill-on-invalid-dep= no-requeue requeue"),
     (Command, "ignore-pbs parsable test-only wrap="),
     (Unsupported, "batch= export-file="),
 ];
@@ -82,12 +82,12 @@ const SBATCH: Table = &[
 const SRUN: Table = &[
     (Command, "error/e= immediate/I? input/i= jobid= kill-on-bad-exit/K? label/l mpi= output/o= overlap pty"),
     (Command, "relative/r= test-only unbuffered/u wait/W="),
-    (Harmless, "accel-bind= cpu-bind= cpu_bind= disable-status/X exact msg-timeout= preserve-env/E quit-on-interrupt"),
-    (Harmless, "resv-ports? slurmd-debug= threads/T= whole"),
+    (Ignored, "accel-bind= cpu-bind= cpu_bind= disable-status/X exact msg-timeout= preserve-env/E quit-on-interrupt"),
+    (Ignored, "resv-ports? slurmd-debug= threads/T= whole"),
     (Unsupported, "bcast? epilog= het-group= multi-prog no-allocate/Z prolog= task-epilog= task-prolog="),
 ];
 const SALLOC: Table =
-    &[(Command, "immediate/I? no-shell"), (Harmless, "bell kill-command/K? no-bell")];
+    &[(Command, "immediate/I? no-shell"), (Ignored, "bell kill-command/K? no-bell")];
 /// Spellings that are no prefix of an option's name, or of more than one.
 const ALIASES: [(&str, &str); 3] =
     [("cluster", "clusters"), ("tasks-per-node", "ntasks-per-node"), ("workdir", "chdir")];
@@ -111,7 +111,7 @@ impl Program {
         ["sbatch", "srun", "salloc"][self as usize]
     }
 
-    pub fn options(self) -> impl Iterator<Item = Known> {
+    pub fn options(self) -> impl Iterator<Item = OptionSpec> {
         [SBATCH, SRUN, SALLOC][self as usize].iter().chain(COMMON).flat_map(
             |&(meaning, entries)| {
                 entries.split(' ').map(move |entry| {
@@ -122,14 +122,14 @@ impl Program {
                     };
                     let names = entry.trim_end_matches(['=', '?']);
                     let (name, letter) = names.split_once('/').unwrap_or((names, ""));
-                    Known { name, letter, takes, meaning }
+                    OptionSpec { name, letter, takes, meaning }
                 })
             },
         )
     }
 
     /// Any prefix will do that only one option has.
-    pub fn option(self, prefix: &str) -> Result<Known, String> {
+    pub fn option(self, prefix: &str) -> Result<OptionSpec, String> {
         let prefix =
             ALIASES.iter().find(|(alias, _)| *alias == prefix).map_or(prefix, |(_, name)| name);
         let found: Vec<_> = self.options().filter(|it| it.name.starts_with(prefix)).collect();
@@ -207,7 +207,7 @@ impl Program {
     }
 
     /// `word` begins with a dash.
-    fn spelled_as(self, word: &str) -> Result<Vec<(Known, Option<&str>)>, String> {
+    fn spelled_as(self, word: &str) -> Result<Vec<(OptionSpec, Option<&str>)>, String> {
         if let Some(option) = word.strip_prefix("--") {
             let (prefix, value) =
                 option.split_once('=').map_or((option, None), |(a, b)| (a, Some(b)));

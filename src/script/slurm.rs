@@ -1,6 +1,6 @@
 //! What Slurm's options mean to rota.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use rota_model::{
     Audience, CLUSTER_NAME, Dialect, JobSpec, Mail, Memory, Terms, Warning, host_list, parse_signal,
 };
 
+use super::dates::moment;
 use super::options::{Given, Meaning, Takes};
 use crate::cli::{JobOptions, parse_count, parse_gpus};
 
@@ -24,6 +25,8 @@ pub struct Slurm {
     most_nodes: Option<u64>,
     gpu_model: Option<String>,
     warning: Option<Warning>,
+    /// The options of rota's that a command line has a say in.
+    outranking: BTreeSet<String>,
     /// The line of each option that a script gave.
     pub lines: BTreeMap<&'static str, usize>,
     pub warnings: Vec<String>,
@@ -46,10 +49,10 @@ impl Slurm {
         let words = match known.meaning {
             Meaning::Same(option) if known.takes == Takes::Nothing => vec![format!("--{option}")],
             Meaning::Same(option) => vec![format!("--{option}={value}")],
-            Meaning::Own => {
+            Meaning::Translated => {
                 self.translate(name, value.trim()).map_err(|error| format!("--{name}: {error}"))?
             }
-            Meaning::Command | Meaning::Harmless => Vec::new(),
+            Meaning::Command | Meaning::Ignored => Vec::new(),
             Meaning::Unsupported => return Err(format!("rota cannot honor --{name}; remove it")),
         };
         self.lines.remove(name);
@@ -86,6 +89,8 @@ impl Slurm {
     }
 
     fn translate(&mut self, name: &'static str, value: &str) -> Result<Vec<String>, String> {
+        // As `squeue` prints it.
+        let value = &if name == "gres" { value.replace("gres:", "") } else { value.into() };
         let lowercase = value.to_lowercase();
         let word = match name {
             "time" if ["infinite", "unlimited", "-1"].contains(&lowercase.as_str()) => {
@@ -150,6 +155,7 @@ impl Slurm {
             {
                 return Err("a job's GPUs on one box are of one kind; name one".into());
             }
+
             "gres" => {
                 if self.get(name).is_some_and(|earlier| earlier.to_lowercase().contains("gpu")) {
                     self.counts.remove("gpus-per-node");
@@ -206,7 +212,7 @@ impl Slurm {
 
     /// Like `gpu`, `gpu:2`, `gpu:a100`, `gpu:a100:2` or `scratch:1`.
     fn take_gres(&mut self, item: &str) -> Result<Option<String>, String> {
-        let (kind, rest) = item.trim_start_matches("gres:").split_once(':').unwrap_or((item, "1"));
+        let (kind, rest) = item.split_once(':').unwrap_or((item, "1"));
         if !kind.eq_ignore_ascii_case("gpu") {
             return Ok(Some(format!("--resource={item}")));
         }
@@ -217,7 +223,10 @@ impl Slurm {
     }
 
     pub fn terms(&self) -> Terms {
-        let by_gpus = |gpus| Some(self.count(gpus)?.saturating_mul(self.count("ntasks-per-gpu")?));
+        let by_gpus = |option| {
+            let gpus = self.count(option).filter(|gpus| *gpus > 0)?;
+            Some(gpus.saturating_mul(self.count("ntasks-per-gpu")?))
+        };
         Terms {
             dialect: self.dialect,
             ranks: self.count("ntasks").or(by_gpus("gpus")),
@@ -286,9 +295,31 @@ impl Slurm {
         words.into_iter().flatten().collect()
     }
 
+    fn words(&self) -> impl Iterator<Item = String> {
+        self.sizes().into_iter().chain(self.given.values().flat_map(|(_, words)| words.clone()))
+    }
+
     pub fn options(&self) -> Result<JobOptions, String> {
-        let given = self.given.values().flat_map(|(_, words)| words.iter().cloned());
-        super::parse(&self.sizes().into_iter().chain(given).collect::<Vec<_>>())
+        super::parse(&Vec::from_iter(self.words()))
+    }
+
+    /// A command line wins over `#ROTA` lines, though it may give only a factor of a size.
+    pub fn outrank_with(&mut self, command_line: Vec<Given>) -> Result<(), String> {
+        let mut alone = Self::default();
+        command_line.into_iter().try_for_each(|option| alone.take(option, None).map(drop))?;
+        alone.counts.remove("mem-per-cpu");
+        self.outranking = alone.words().map(|word| option_of(&word).into()).collect();
+        Ok(())
+    }
+
+    pub fn outranks(&self, option: &str) -> bool {
+        self.outranking.contains(option)
+    }
+
+    /// None if there are none.
+    pub fn outranking_options(&self) -> Result<Option<JobOptions>, String> {
+        let words = Vec::from_iter(self.words().filter(|word| self.outranks(option_of(word))));
+        (!words.is_empty()).then(|| super::parse(&words)).transpose()
     }
 
     /// Once the job's other options have had their say on its CPUs and its memory.
@@ -331,8 +362,12 @@ impl Slurm {
 
     /// Those of the dialect's variables that only the submit knows.
     pub fn variables(&self, submit_dir: OsString) -> impl Iterator<Item = (OsString, OsString)> {
-        let folder = ["SLURM_SUBMIT_DIR", "SGE_O_WORKDIR", "PBS_O_WORKDIR", "LS_SUBCWD"]
-            [self.dialect as usize];
+        let folder = match self.dialect {
+            Dialect::Slurm => "SLURM_SUBMIT_DIR",
+            Dialect::GridEngine => "SGE_O_WORKDIR",
+            Dialect::Pbs => "PBS_O_WORKDIR",
+            Dialect::Lsf => "LS_SUBCWD",
+        };
         let echoes = [
             ("SLURM_GPUS", "gpus"),
             ("SLURM_GPUS_PER_NODE", "gpus-per-node"),
@@ -345,39 +380,12 @@ impl Slurm {
     }
 }
 
-fn or_none(list: &str) -> &str {
-    if list.is_empty() { "none" } else { list }
+fn option_of(word: &str) -> &str {
+    word.split_once('=').map_or(word, |(option, _)| option)
 }
 
-/// In rota's words. `text` is in lower case. A bare count after `now` is seconds to Slurm.
-pub fn moment(text: &str) -> String {
-    let (date, time) = text.split_once('-').unwrap_or((text, "00:00"));
-    let date = ["%m/%d/%y", "%m/%d/%Y", "%m.%d.%y", "%m%d%y"].into_iter().find_map(|form| {
-        let this_year = || {
-            format!(
-                "{date}{}{:02}",
-                form[4..].trim_end_matches("%y"),
-                jiff::ZonedDateTime::now().year() % 100
-            )
-        };
-        jiff::civil::Date::strptime(form, date)
-            .or_else(|_| jiff::civil::Date::strptime(form, this_year()))
-            .ok()
-    });
-    match (text, date) {
-        (_, Some(date)) if !text.contains('t') && text.matches('-').count() < 2 => {
-            format!("{date}T{time}")
-        }
-        ("today", _) => jiff::ZonedDateTime::now().date().to_string(),
-        ("midnight", _) => "00:00".into(),
-        ("noon", _) => "12:00".into(),
-        ("fika", _) => "15:00".into(),
-        ("teatime", _) => "16:00".into(),
-        _ if text.starts_with("now") && text.ends_with(|c: char| c.is_ascii_digit()) => {
-            format!("{text}s")
-        }
-        _ => text.into(),
-    }
+fn or_none(list: &str) -> &str {
+    if list.is_empty() { "none" } else { list }
 }
 
 /// Like `USR1`, `B:SIGUSR1@90` or `10@30`.

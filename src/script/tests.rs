@@ -42,6 +42,8 @@ fn odd_spellings_mean_what_the_clean_ones_do() {
         ("--mem-per-cpu=1G\n#ROTA --cpus 4", "--cpus 4 --mem 4G"),
         ("--begin=now+60", "--begin +1m"),
         ("--begin=2090-03-01T09:00", "--begin 2090-03-01T09:00"),
+        ("--begin=03/01/45", "--begin 2045-03-01"),
+        ("--gres=gres:gpu,gres:scratch:2", "--gpus 1 --resource scratch:2"),
         ("--workdir=/data", "--chdir /data"),
         ("--array=[0-32]%20", "--array 0-32%20"),
         ("--gres=gpu:a100:1,scratch:2", "--gpus a100:1 --resource scratch:2"),
@@ -130,4 +132,16 @@ fn a_refusal_names_the_line_and_the_fix() {
         let error = job(line).unwrap_err();
         assert!(error.starts_with("line 2: ") && error.contains(message), "{error}");
     }
+}
+
+#[test]
+fn a_date_without_a_year_is_this_years() {
+    let expected = format!("{}-03-01T00:00", jiff::ZonedDateTime::now().year());
+    assert_eq!(["03/01", "03.01"].map(super::moment), [expected.clone(), expected]);
+}
+
+#[test]
+fn a_here_document_does_not_choose_the_scheduler() {
+    let (spec, _) = job("#PBS -N mine\ncat <<END\n#SBATCH -c 2\nEND").unwrap();
+    assert_eq!(spec.name, "mine");
 }

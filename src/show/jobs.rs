@@ -10,7 +10,8 @@ use rota_model::{
     Transfer, Worth, counted,
 };
 
-use super::{local_time, table, tally, zoned};
+use super::{table, tally};
+use crate::time::{local_time, zoned};
 
 pub const TITLES: [&str; 7] = ["JOB", "NAME", "USER", "STATE", "TIME", "NODE", "NOTE"];
 

@@ -11,7 +11,8 @@ use rota_model::{
 use serde::Serialize;
 use serde_json::json;
 
-use super::{jobs, moment, status};
+use super::{jobs, status};
+use crate::time::to_jiff;
 
 // A struct and not `json!`, which is several times slower on a long queue.
 #[derive(Serialize, utoipa::ToSchema)]
@@ -97,7 +98,7 @@ impl<'a> Job<'a> {
 }
 
 pub fn time(time: Timestamp) -> String {
-    format!("{:.3}", moment(time))
+    format!("{:.3}", to_jiff(time))
 }
 
 fn detail(job: &JobView) -> Option<serde_json::Value> {

@@ -11,20 +11,16 @@ pub mod table;
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 
-use jiff::tz::{TimeZone, TimeZoneDatabase};
 use rota_model::api::{Effects, Reading};
-use rota_model::{Tally, Timestamp, counted, listing};
+use rota_model::{Tally, counted, listing};
 
 use crate::cli::Form;
+use std::io::StdoutLock;
 
 /// The name that this process was called by, if that is not its own.
 pub static PROGRAM: OnceLock<&str> = OnceLock::new();
-
-/// Opening the database of zones takes as long as the rest of a command, and only `TZ` needs it.
-pub static ZONE: LazyLock<TimeZone> =
-    LazyLock::new(|| TimeZoneDatabase::none().try_system().unwrap_or_else(|_| TimeZone::system()));
 
 pub type Render<T> = fn(&Reading<T>, &mut dyn Write) -> io::Result<()>;
 
@@ -35,9 +31,13 @@ pub fn reading<T>(
     as_json: Render<T>,
 ) -> io::Result<()> {
     warn_if_stale(reading);
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let mut out = stdout();
     (if form.json { as_json } else { for_people })(reading, &mut out)?;
     out.flush()
+}
+
+pub fn stdout() -> BufWriter<StdoutLock<'static>> {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
 }
 
 pub fn warn_if_stale<T>(reading: &Reading<T>) {
@@ -107,20 +107,4 @@ pub fn plain_lines(text: &str) -> Cow<'_, str> {
 /// Like `3 running, 5 completed`.
 pub fn tally(tasks: &Tally) -> String {
     tasks.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
-}
-
-pub fn local_time(time: Timestamp) -> String {
-    zoned(time).strftime("%F %T %Z").to_string()
-}
-
-pub fn zoned(time: Timestamp) -> jiff::ZonedDateTime {
-    moment(time).to_zoned_datetime(ZONE.clone())
-}
-
-pub fn cluster_time(time: jiff::Timestamp) -> Timestamp {
-    Timestamp(time.as_millisecond().try_into().unwrap_or(0))
-}
-
-pub fn moment(time: Timestamp) -> jiff::Timestamp {
-    jiff::Timestamp::from_millisecond(time.0.cast_signed()).unwrap_or(jiff::Timestamp::MAX)
 }

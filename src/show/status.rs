@@ -5,7 +5,8 @@ use rota_model::api::Reading;
 use rota_model::units::{format_duration, format_size};
 use rota_model::{CardView, Condition, Lack, Measure, NodeView, Service, Status, listing};
 
-use super::{local_time, plain, table, tally};
+use super::{plain, table, tally};
+use crate::time::local_time;
 
 /// Less than this is not worth anybody's attention.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);

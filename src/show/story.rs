@@ -7,7 +7,8 @@ use rota_model::units::format_duration;
 use rota_model::{Estimate, JobState, JobView, Reason, counted, listing};
 
 use super::jobs::{error, exit, memory_use, setbacks, transfer};
-use super::{local_time, plain, tally};
+use super::{plain, tally};
+use crate::time::local_time;
 
 pub fn sentence(job: &Reading<JobView>, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}", plain(&story(&job.value)))

@@ -1,20 +1,15 @@
-//! The two ways in which Slurm's commands lay out their tables.
+//! How `squeue` and its kin lay out their tables.
 
 use std::cmp::Ordering;
 use std::io::{self, Write};
 
-use clap::Args;
-
 use crate::error::{Error, Result};
 use crate::show::plain;
 
-type Cell<T> = fn(&T) -> String;
+pub type Cell<T> = fn(&T) -> String;
 
 /// For `squeue` and its kin: its letter in `-o`, its names in `-O`, its title, and its text.
 pub type Field<T> = (char, &'static str, &'static str, Cell<T>);
-/// For `sacct` and its kin: its title, which is also its name, and its width, negative if it is flush left.
-pub type Item<T> = (&'static str, i16, Cell<T>);
-
 /// The letter of a field that has none.
 pub const NO_LETTER: char = ' ';
 /// That of a column which is as wide as its cells need.
@@ -155,7 +150,7 @@ impl<T> Format<T> {
 }
 
 /// Cuts or pads the text, unless `width` is zero.
-fn put(out: &mut impl Write, text: &str, width: usize, is_flush_right: bool) -> io::Result<()> {
+pub fn put(out: &mut impl Write, text: &str, width: usize, is_flush_right: bool) -> io::Result<()> {
     let cut = (0 < width && width < text.len()).then(|| text.char_indices().nth(width)).flatten();
     let text = cut.map_or(text, |(end, _)| &text[..end]);
     let mut padding = width.saturating_sub(text.chars().count());
@@ -166,17 +161,23 @@ fn put(out: &mut impl Write, text: &str, width: usize, is_flush_right: bool) -> 
     out.write_all(if is_flush_right { text.as_bytes() } else { b"" })
 }
 
-/// By keys like `P,-t`. Cells that begin with a digit go by length first, as numbers and spans do.
-pub fn sort<T>(rows: &mut [T], keys: &str, fields: &[Field<T>]) -> Result<()> {
-    for key in keys.rsplit(',').filter(|key| !key.is_empty()) {
-        let letter = key.trim_start_matches(['+', '-', '#']);
-        let field = fields.iter().find(|field| {
-            letter.chars().eq([field.0])
-                || field.1.split(' ').any(|it| it.eq_ignore_ascii_case(letter))
+/// Like `P,-t`: each field, and whether its order is reversed.
+pub fn sort_keys<'a, T>(keys: &str, fields: &'a [Field<T>]) -> Result<Vec<(&'a Field<T>, bool)>> {
+    let read = |key: &str| {
+        let name = key.trim_start_matches(['+', '-', '#']);
+        let field = fields.iter().find(|(letter, names, ..)| {
+            name.chars().eq([*letter]) || names.split(' ').any(|it| it.eq_ignore_ascii_case(name))
         });
-        let cell =
-            field.ok_or_else(|| Error::Usage(format!("Invalid sort specification: {key}")))?.3;
-        rows.sort_by_cached_key(|row| SortKey(cell(row), key.starts_with('-')));
+        let wrong = || Error::Usage(format!("Invalid sort specification: {key}"));
+        Ok((field.ok_or_else(wrong)?, key.starts_with('-')))
+    };
+    keys.split(',').filter(|key| !key.is_empty()).map(read).collect()
+}
+
+/// Cells that begin with a digit go by length first, as numbers and spans do.
+pub fn sort<T>(rows: &mut [T], keys: &str, fields: &[Field<T>]) -> Result<()> {
+    for ((.., cell), is_reversed) in sort_keys(keys, fields)?.into_iter().rev() {
+        rows.sort_by_cached_key(|row| SortKey(cell(row), is_reversed));
     }
     Ok(())
 }
@@ -203,97 +204,5 @@ impl Ord for SortKey {
 impl PartialOrd for SortKey {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
-    }
-}
-
-/// How `sacct` and its kin print.
-#[derive(Args, Default)]
-pub struct Layout {
-    /// Print no header
-    #[arg(short, long)]
-    pub noheader: bool,
-    /// End each field with a |
-    #[arg(short, long)]
-    parsable: bool,
-    /// Put a | between the fields
-    #[arg(short = 'P', long)]
-    parsable2: bool,
-    /// In place of the |
-    #[arg(long)]
-    delimiter: Option<String>,
-}
-
-/// With the width of each.
-pub struct Selection<T: 'static>(Vec<(&'static Item<T>, i16)>);
-
-impl<T> Selection<T> {
-    /// Like `JobID,JobName%-30`. Any prefix will do, and means the first that has it.
-    pub fn new(text: &str, items: &'static [Item<T>]) -> Result<Self> {
-        let mut chosen = Vec::new();
-        for word in text.split([',', ' ']).filter(|word| !word.is_empty()) {
-            let (name, width) = word
-                .split_once('%')
-                .map_or((word, None), |(name, width)| (name, width.parse().ok()));
-            let (lowercase, titles) = (name.to_lowercase(), || {
-                items.iter().map(|item| (item, item.0.replace(' ', "").to_lowercase()))
-            });
-            let found = titles()
-                .find(|(_, title)| *title == lowercase)
-                .or_else(|| titles().find(|(_, title)| title.starts_with(&lowercase)));
-            match found {
-                _ if lowercase == "all" => chosen.extend(items.iter().map(|item| (item, item.1))),
-                Some((item, _)) => chosen.push((item, width.unwrap_or(item.1))),
-                None => return Err(Error::Usage(format!("Invalid field requested: \"{name}\""))),
-            }
-        }
-        Ok(Self(chosen))
-    }
-
-    /// A row with nothing in it is left out, or a list of accounts would seem to have one.
-    pub fn write(
-        &self,
-        out: &mut impl Write,
-        rows: impl IntoIterator<Item = T>,
-        layout: &Layout,
-    ) -> io::Result<()> {
-        let is_parsable = layout.parsable || layout.parsable2;
-        let titles = self.0.iter().map(|(item, _)| item.0.to_owned()).collect();
-        let rule =
-            self.0.iter().map(|(_, width)| "-".repeat(width.unsigned_abs().into())).collect();
-        let head = [titles, rule].into_iter().take(if layout.noheader {
-            0
-        } else {
-            2 - usize::from(is_parsable)
-        });
-        let cells = rows.into_iter().map(|row| {
-            self.0.iter().map(|(item, _)| plain(&item.2(&row)).into_owned()).collect::<Vec<_>>()
-        });
-        let cells = cells.filter(|cells| {
-            self.0[0].0.0 != "Account" || cells.iter().any(|cell| !cell.is_empty())
-        });
-        for (is_head, cells) in
-            head.map(|cells| (true, cells)).chain(cells.map(|cells| (false, cells)))
-        {
-            if is_parsable {
-                let delimiter = layout.delimiter.as_deref().unwrap_or("|");
-                writeln!(
-                    out,
-                    "{}{}",
-                    cells.join(delimiter),
-                    if layout.parsable2 { "" } else { delimiter }
-                )?;
-                continue;
-            }
-            for (mut cell, (_, width)) in cells.into_iter().zip(&self.0) {
-                let room = usize::from(width.unsigned_abs());
-                if !is_head && room > 0 && cell.chars().count() > room {
-                    cell = cell.chars().take(room - 1).chain(['+']).collect();
-                }
-                put(out, &cell, room, *width > 0)?;
-                out.write_all(b" ")?;
-            }
-            out.write_all(b"\n")?;
-        }
-        out.flush()
     }
 }

@@ -8,6 +8,7 @@ use rota_model::{Memory, Refusal};
 
 use crate::error::Error;
 use crate::show::notice;
+use rota_model::Target;
 
 pub const NO_SUCH_JOB: &str = "Invalid job id specified";
 
@@ -43,11 +44,11 @@ pub fn is_outage(error: &Error) -> bool {
 fn phrase(error: &Error) -> Option<&'static str> {
     let refusal = match error {
         _ if is_outage(error) => return Some("Socket timed out on send/recv operation"),
-        Error::Stranger { option: "partition", .. } => {
+        Error::UnknownName { option: "partition", .. } => {
             return Some("Invalid partition name specified");
         }
-        Error::Stranger { option: "qos", .. } => return Some("Invalid qos specification"),
-        Error::Stranger { .. } => return Some("Requested reservation is invalid"),
+        Error::UnknownName { option: "qos", .. } => return Some("Invalid qos specification"),
+        Error::UnknownName { .. } => return Some("Requested reservation is invalid"),
         Error::Client(ClientError::Failed(Failure::Refused(refusal))) => refusal,
         _ => return None,
     };
@@ -78,4 +79,8 @@ fn phrase(error: &Error) -> Option<&'static str> {
         Refusal::NotWaiting(_) => "Job is no longer pending execution",
         _ => return None,
     })
+}
+
+pub fn no_such_job(target: Target) -> Error {
+    ClientError::Failed(Failure::Refused(Refusal::NoSuchJob(target))).into()
 }

@@ -10,8 +10,9 @@ use rota_model::{
 };
 
 use super::words::{self, commas};
-use crate::commands::inside::step::Allocation;
 use crate::error::{Error, Result};
+use crate::inside::step::Allocation;
+use rota_model::Policy;
 
 /// Each state's name and code. rota has none that is like the last few.
 #[rustfmt::skip]
@@ -58,8 +59,8 @@ pub fn exit_code(exit: Option<Exit>) -> String {
     }
 }
 
-/// `class` is the priority of the job's.
-pub fn priority(job: &JobView, class: i32) -> i64 {
+pub fn priority(job: &JobView, policy: &Policy) -> i64 {
+    let class = policy.class(job.class.as_ref()).map_or(0, |class| class.priority);
     match job.state {
         JobState::Held => 0,
         _ if job.jump.is_some() => u32::MAX.into(),
@@ -236,7 +237,7 @@ impl Job {
 
     /// Whether it has run on any of these boxes, if any are given.
     pub fn is_on_any(&self, nodes: &[String]) -> bool {
-        nodes.is_empty() || self.nodes().iter().any(|node| super::admits(nodes, node))
+        nodes.is_empty() || self.nodes().iter().any(|node| super::filter::admits(nodes, node))
     }
 
     pub fn started_at(&self) -> Option<Timestamp> {
@@ -253,12 +254,14 @@ impl Job {
             self.view.reason,
             Some(Reason::Held | Reason::After(_) | Reason::NeverAfter(_))
         );
-        (!is_blocked).then(|| {
-            self.detail().and_then(|detail| detail.begin).unwrap_or(self.view.submitted_at)
-        })
+        // A task that was requeued has waited anew since its start.
+        let released =
+            self.detail().map(|it| it.eligible_at.min(self.started_at().unwrap_or(it.eligible_at)));
+        let begin = self.detail().and_then(|detail| detail.begin);
+        (!is_blocked).then(|| begin.max(released).unwrap_or_default().max(self.view.submitted_at))
     }
 
-    /// Or when it is to start at the latest.
+    /// The real one, or else the promised one.
     pub fn start(&self) -> Option<Timestamp> {
         let begin = self
             .detail()
@@ -267,7 +270,7 @@ impl Job {
         self.started_at().or(self.view.promise).or(begin).or(self.ended_at())
     }
 
-    /// Or when it is to end at the latest.
+    /// The real one, or else the latest possible.
     pub fn end(&self) -> Option<Timestamp> {
         self.ended_at().or_else(|| Some(self.start()? + self.view.time_limit?))
     }

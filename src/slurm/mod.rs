@@ -1,33 +1,39 @@
-//! Slurm's commands. Each is this binary under another name, and only translates.
+//! Slurm's commands. Each is this binary under another name, and a client like any other.
 
-mod accounts;
+mod cluster;
 mod columns;
 mod errors;
+mod filter;
+mod ids;
 mod job;
-mod node;
+mod link;
 mod sacct;
+mod sacctmgr;
 mod salloc;
 mod sbatch;
 mod scancel;
 mod scontrol;
+mod selection;
 mod sinfo;
+mod sprio;
 mod squeue;
 mod srun;
+mod sshare;
+mod submit;
 mod words;
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, StdoutLock};
-use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, Command};
 use rota_client::{Client, ClientError};
+use rota_model::CLUSTER_NAME;
 use rota_model::api::{Failure, Query, Reading};
-use rota_model::{CLUSTER_NAME, listing};
 
 use self::job::Job;
+pub use self::link::link;
 use crate::error::{Error, Result};
 use crate::show;
 
@@ -40,16 +46,16 @@ type Main = fn(&[OsString]) -> Result;
 
 const COMMANDS: [(&str, Main); 12] = [
     ("sacct", sacct::sacct),
-    ("sacctmgr", accounts::sacctmgr),
+    ("sacctmgr", sacctmgr::sacctmgr),
     ("salloc", salloc::salloc),
     ("sbatch", sbatch::sbatch),
     ("scancel", scancel::scancel),
     ("scontrol", scontrol::scontrol),
     ("sinfo", sinfo::sinfo),
-    ("sprio", accounts::sprio),
+    ("sprio", sprio::sprio),
     ("squeue", squeue::squeue),
     ("srun", srun::srun),
-    ("sshare", accounts::sshare),
+    ("sshare", sshare::sshare),
     ("sstat", sacct::sstat),
 ];
 /// The commands of the jobs that `srun` and `salloc` make, each with the name that it speaks under.
@@ -71,38 +77,6 @@ pub fn run_if_meant(mut arguments: impl Iterator<Item = OsString>) -> Option<Exi
 /// A job's command that runs this binary, wherever the job's box has it.
 fn helper(word: &str) -> Vec<OsString> {
     vec!["/proc/self/exe".into(), word.into()]
-}
-
-pub fn link(dir: &Path) -> Result<()> {
-    let own = std::env::current_exe()?;
-    let unwritable = |path: &Path| {
-        let path = path.into();
-        move |cause| Error::Unwritable { path, cause }
-    };
-    let is_ours =
-        |name: &str| dir.join(name).read_link().is_ok_and(|to| to.file_name() == own.file_name());
-    let names = COMMANDS.map(|(name, _)| name);
-    let taken: Vec<_> = names
-        .iter()
-        .filter(|name| dir.join(name).symlink_metadata().is_ok() && !is_ours(name))
-        .collect();
-    if !taken.is_empty() {
-        return Err(Error::Usage(format!(
-            "{} already has {}; choose another folder",
-            dir.display(),
-            listing(taken)
-        )));
-    }
-    std::fs::create_dir_all(dir).map_err(unwritable(dir))?;
-    for path in names.map(|name| dir.join(name)) {
-        let _ = std::fs::remove_file(&path);
-        symlink(&own, &path).map_err(unwritable(&path))?;
-    }
-    Ok(show::line(format_args!(
-        "{} now has {}. Put it on PATH, on every box.",
-        dir.display(),
-        listing(names)
-    ))?)
 }
 
 /// Exits after help or the version. As in Slurm, `-h` is not always help.
@@ -160,15 +134,11 @@ fn version() -> Result {
     Ok(ExitCode::SUCCESS)
 }
 
-fn connect() -> Client {
+fn patient_client() -> Client {
     Client::patient(rota_client::node_dir())
 }
 
-fn stdout() -> BufWriter<StdoutLock<'static>> {
-    BufWriter::with_capacity(64 << 10, io::stdout().lock())
-}
-
-/// A tool would take what a stale copy lacks for gone.
+/// Fails without a quorum: a workflow tool would take a job that is missing for finished.
 fn fresh<T>(reading: Result<Reading<T>, ClientError>) -> Result<Reading<T>> {
     let mut reading = reading?;
     reading
@@ -204,9 +174,4 @@ fn repeat(period: Option<u64>, mut show: impl FnMut() -> Result<()>) -> Result {
         show()?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Whether a filter, which may be empty, lets a value through.
-fn admits(filter: &[String], value: &str) -> bool {
-    filter.is_empty() || filter.iter().any(|item| item.eq_ignore_ascii_case(value))
 }

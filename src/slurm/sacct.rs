@@ -11,13 +11,17 @@ use nix::unistd::Uid;
 use rota_model::api::Query;
 use rota_model::{CLUSTER_NAME, JobState, Timestamp, Usage, host_list};
 
-use super::columns::{Item, Layout, Selection};
+use super::filter::Filter;
 use super::job::{Job, Step, parse_states};
+use super::selection::{Item, Layout, Selection};
 use super::words::{self, commas, cpu_span, long_span, parse_past, time};
-use super::{admits, connect, fresh, list, stdout};
+use super::{fresh, list, patient_client};
 use crate::error::{Error, Result};
 use crate::own::own_name;
-use crate::show::{self, cluster_time};
+use crate::show::stdout;
+use crate::show::{self};
+use crate::slurm::ids::{names_step, parse_ids};
+use crate::time::cluster_time;
 
 const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
 const BRIEF: &str = "JobID,State,ExitCode";
@@ -41,8 +45,8 @@ struct Options {
     array: bool,
     #[arg(short, long)]
     brief: bool,
-    #[arg(short = 'D', long, short_aliases = ['L', 'c'], aliases = ["allclusters", "completion"], hide = true, action = clap::ArgAction::Count)]
-    duplicates: u8,
+    #[arg(short = 'D', long = "duplicates", short_aliases = ['L', 'c'], aliases = ["allclusters", "completion"], hide = true, action = clap::ArgAction::Count)]
+    ignored: u8,
     /// [default: now]
     #[arg(short = 'E', long, value_parser = parse_past)]
     endtime: Option<std::option::Option<Timestamp>>,
@@ -66,32 +70,32 @@ struct Options {
     #[arg(short, long, alias = "uid", value_delimiter = ',')]
     user: Vec<String>,
     #[command(flatten)]
-    look: Look,
+    output: OutputOptions,
 }
 
 /// Show what running jobs have used
 #[derive(Args)]
 struct Sstat {
-    #[arg(short, long)]
-    allsteps: bool,
+    #[arg(short = 'a', long = "allsteps", hide = true)]
+    ignored: bool,
     #[arg(short, long)]
     jobs: Vec<String>,
     #[arg(hide = true)]
     ids: Vec<String>,
     #[command(flatten)]
-    look: Look,
+    output: OutputOptions,
 }
 
 #[derive(Args)]
-struct Look {
+struct OutputOptions {
     /// Like JobID,JobName%30
     #[arg(short = 'o', long, alias = "fields")]
     format: Vec<String>,
     /// List the fields
     #[arg(short = 'e', long)]
     helpformat: bool,
-    #[arg(long)]
-    noconvert: bool,
+    #[arg(long = "noconvert", hide = true)]
+    unconverted: bool,
     /// Of memory
     #[arg(long, value_parser = ["K", "M", "G", "T"], ignore_case = true)]
     units: Option<String>,
@@ -290,7 +294,7 @@ const COMMON: &[Item<Row>] = &[
     ("WorkDir", 20, |it| it.of_job(Job::workdir)),
 ];
 
-impl Look {
+impl OutputOptions {
     /// `find` gives each job with the steps that are to have a row. None is the job's own.
     fn show(
         &self,
@@ -324,7 +328,7 @@ impl Look {
 
 pub fn sacct(words: &[OsString]) -> Result {
     let options: Options = super::parse(words)?;
-    let (ids, states) = (words::parse_ids(&options.jobs)?, parse_states(&options.state)?);
+    let (ids, states) = (parse_ids(&options.jobs)?, parse_states(&options.state)?);
     let now = cluster_time(jiff::Timestamp::now());
     let midnight = parse_past("midnight").ok().flatten().filter(|_| ids.is_empty());
     let (from, until) =
@@ -341,17 +345,20 @@ pub fn sacct(words: &[OsString]) -> Result {
         with_detail: true,
         ..Query::default()
     };
+    let filter = Filter {
+        states: &states,
+        partitions: &options.partition,
+        qos: &options.qos,
+        accounts: &options.accounts,
+        nodes: options.nodelist.as_deref().unwrap_or_default(),
+    };
     let is_wanted = |job: &Job| {
-        admits(&states, job.recorded_state())
-            && admits(&options.partition, job.partition())
-            && admits(&options.qos, job.qos())
-            && admits(&options.accounts, &job.account())
-            && job.is_on_any(options.nodelist.as_deref().unwrap_or_default())
+        filter.admits(job, job.recorded_state())
             && job.ended_at().is_none_or(|end| Some(end) >= from)
             && until.is_none_or(|until| job.view.submitted_at <= until)
     };
     let usual = std::env::var("SACCT_FORMAT").unwrap_or(USUAL.into());
-    options.look.show(
+    options.output.show(
         if options.brief {
             BRIEF
         } else if options.long {
@@ -360,14 +367,14 @@ pub fn sacct(words: &[OsString]) -> Result {
             &usual
         },
         || {
-            let jobs = list(&mut connect(), query)?.into_iter().filter(is_wanted);
+            let jobs = list(&mut patient_client(), query)?.into_iter().filter(is_wanted);
             let jobs = jobs.flat_map(|job| if options.array { job.tasks() } else { vec![job] });
             let with_steps = |job: Job| {
                 let steps = job.steps().into_iter().filter(|_| !options.allocations).map(Some);
                 let rows = [None]
                     .into_iter()
                     .chain(steps)
-                    .filter(|step| words::names_step(&ids, &job, step.as_ref()))
+                    .filter(|step| names_step(&ids, &job, step.as_ref()))
                     .collect();
                 (job, rows)
             };
@@ -377,10 +384,10 @@ pub fn sacct(words: &[OsString]) -> Result {
 }
 
 pub fn sstat(words: &[OsString]) -> Result {
-    let Sstat { jobs, ids, look, .. } = super::parse(words)?;
-    look.show(OF_SSTAT, || {
+    let Sstat { jobs, ids, output, .. } = super::parse(words)?;
+    output.show(OF_SSTAT, || {
         let (ids, mut client, mut found) =
-            (words::parse_ids(&[jobs, ids].concat())?, connect(), Vec::new());
+            (parse_ids(&[jobs, ids].concat())?, patient_client(), Vec::new());
         ids.first().ok_or_else(|| {
             Error::Usage("You didn't give me any jobs to stat; name some with -j".into())
         })?;

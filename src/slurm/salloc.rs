@@ -12,19 +12,19 @@ use std::{env, thread};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rota_client::{Client, End, Event, Session, entries};
-use rota_model::api::Verb;
 use rota_model::attach::Stream;
 use rota_model::session::{Door, Spot};
-use rota_model::{Environment, JobId, JobState, JobView};
+use rota_model::{Environment, JobId, JobView};
 use signal_hook::consts::{SIGINT, SIGQUIT};
 use signal_hook::iterator::Signals;
 
-use super::sbatch::{apply, name_unless_named, split};
-use super::{connect, srun};
-use crate::commands::inside::attach::shell;
-use crate::commands::inside::explain_delay;
-use crate::commands::submit::Draft;
+use super::submit::{apply, name_unless_named, split};
+use super::submit::{give_up_after, patience};
+use super::{patient_client, srun};
+use crate::draft::Draft;
 use crate::error::{Error, Result};
+use crate::inside::attach::shell;
+use crate::inside::explain_delay;
 use crate::script::{Program, Slurm};
 use crate::show::notice;
 use crate::show::story::story;
@@ -52,7 +52,7 @@ pub fn salloc(words: &[OsString]) -> Result {
     let (is_quiet, patience, folder) =
         (slurm.has("quiet"), patience(&slurm), slurm.get("chdir").unwrap_or(".").to_owned());
     let say = |text: String| (!is_quiet).then(|| notice(text));
-    let mut client = connect();
+    let mut client = patient_client();
     let mut draft = Draft {
         command: super::helper(INSIDE),
         script: None,
@@ -76,7 +76,9 @@ pub fn salloc(words: &[OsString]) -> Result {
         .send(&mut client, Client::submit)?;
         give_up_after(patience, job);
         let started = await_start(&mut client, job)?;
-        (!started.state.is_final()).then_some(()).ok_or_else(|| Error::Usage(story(&started)))?;
+        if started.state.is_final() {
+            return Err(Error::Usage(story(&started)));
+        }
         say(format!("Granted job allocation {job}"));
         return Ok(ExitCode::SUCCESS);
     }
@@ -178,31 +180,10 @@ pub fn inside(_: &[OsString]) -> Result {
     Ok(ExitCode::from(code[0]))
 }
 
-/// That of `--immediate`.
-pub fn patience(slurm: &Slurm) -> Option<Duration> {
-    slurm.get("immediate").map(|seconds| Duration::from_secs(seconds.parse().unwrap_or(1).max(1)))
-}
-
-pub fn give_up_after(patience: Option<Duration>, job: JobId) {
-    let Some(patience) = patience else { return };
-    thread::spawn(move || -> Result<()> {
-        thread::sleep(patience);
-        if is_waiting(&connect().job(job.into())?.value) {
-            notice("error: Unable to allocate resources: Requested nodes are busy");
-            connect().control(Verb::Cancel, vec![job.into()])?;
-        }
-        Ok(())
-    });
-}
-
-fn is_waiting(job: &JobView) -> bool {
-    matches!(job.state, JobState::Pending | JobState::Held)
-}
-
 fn await_start(client: &mut Client, job: JobId) -> Result<JobView> {
     loop {
         match client.job(job.into())?.value {
-            job if is_waiting(&job) => thread::sleep(LOOK_PERIOD),
+            job if job.state.is_waiting() => thread::sleep(LOOK_PERIOD),
             job => return Ok(job),
         }
     }

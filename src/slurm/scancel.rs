@@ -9,11 +9,15 @@ use nix::unistd::Uid;
 use rota_model::api::{Query, Verb};
 use rota_model::{Audience, JobId, Target, host_list, limits, parse_signal};
 
+use super::errors::no_such_job;
+use super::filter::Filter;
 use super::job::{Job, parse_states};
-use super::words::{self, Id};
-use super::{admits, connect, list};
+use super::words::{self};
+use super::{list, patient_client};
 use crate::error::{Error, Result};
 use crate::own::own_name;
+use crate::slurm::ids::Id;
+use crate::slurm::ids::parse_ids;
 
 /// Cancel jobs, or signal them
 #[derive(Args)]
@@ -37,8 +41,8 @@ struct Options {
     partition: Vec<String>,
     #[arg(short, long, value_delimiter = ',', env = "SCANCEL_QOS")]
     qos: Vec<String>,
-    #[arg(short = 'Q', long, short_alias = 'H', aliases = ["hurry", "ctld"], hide = true, action = clap::ArgAction::Count)]
-    quiet: u8,
+    #[arg(short = 'Q', long = "quiet", short_alias = 'H', aliases = ["hurry", "ctld"], hide = true, action = clap::ArgAction::Count)]
+    ignored: u8,
     /// Send this to the steps, and cancel nothing
     #[arg(short, long, value_parser = parse_signal)]
     signal: Option<u8>,
@@ -53,7 +57,7 @@ struct Options {
 pub fn scancel(words: &[OsString]) -> Result {
     let mut options: Options = super::parse(words)?;
     options.user.extend(options.me.then(own_name));
-    let (ids, states) = (words::parse_ids(&options.ids)?, parse_states(&options.state)?);
+    let (ids, states) = (parse_ids(&options.ids)?, parse_states(&options.state)?);
     let Options { account, name, partition, qos, user, batch, full, .. } = &options;
     let nodes = options.nodelist.as_deref().unwrap_or_default();
     if ids.is_empty()
@@ -71,31 +75,31 @@ pub fn scancel(words: &[OsString]) -> Result {
         with_detail: !account.is_empty(),
         ..Query::default()
     };
-    let mut client = connect();
+    let mut client = patient_client();
     let mut jobs = list(&mut client, query)?;
-    let is_meant = |job: &Job| {
-        admits(&states, job.state())
-            && admits(partition, job.partition())
-            && admits(qos, job.qos())
-            && admits(account, &job.account())
-            && job.is_on_any(nodes)
-    };
-    let spared: BTreeSet<_> =
-        jobs.extract_if(.., |job| !is_meant(job)).map(|job| job.view.target.id).collect();
+    let filter = Filter { states: &states, partitions: partition, qos, accounts: account, nodes };
+    let spared: BTreeSet<_> = jobs
+        .extract_if(.., |job| !filter.admits(job, job.state()))
+        .map(|job| job.view.target.id)
+        .collect();
     let kill = Signal::SIGKILL as u8;
     let signal = options.signal.filter(|signal| *signal != kill || *batch || *full);
     if let (Some(_), Some(id), []) = (signal, ids.first(), &jobs[..]) {
-        return Err(super::squeue::no_such_job(id.target));
+        return Err(no_such_job(id.target));
     }
     let (steps, whole): (Vec<_>, Vec<_>) = ids.iter().partition(|id| id.step.is_some());
     for (job, id) in
         jobs.iter().flat_map(|job| steps.iter().filter(|id| id.is_of(job)).map(move |id| (job, id)))
     {
-        let audience = id
-            .step
-            .as_ref()
-            .and_then(|step| step.parse().ok())
-            .map_or(Audience::Script, Audience::Step);
+        let audience = match id.step.as_deref().unwrap_or_default() {
+            step if let Ok(number) = step.parse() => Audience::Step(number),
+            step if step.eq_ignore_ascii_case("batch") => Audience::Script,
+            step => {
+                return Err(Error::Usage(format!(
+                    "Invalid step id {step}; write a number, or batch"
+                )));
+            }
+        };
         client.signal(job.view.target, signal.unwrap_or(kill), audience)?;
     }
     jobs.retain(|job| steps.is_empty() || whole.iter().any(|id| id.is_of(job)));

@@ -5,12 +5,14 @@ use std::process::ExitCode;
 use clap::Args;
 use rota_model::{CLUSTER_NAME, Status, host_list};
 
+use super::cluster::{Cluster, Node, Partition, STATES};
 use super::columns::{self, Field, Format, NO_LETTER};
-use super::node::{Cluster, Node, Partition, STATES};
+use super::patient_client;
 use super::words::{self, mebibytes, short_span};
-use super::{admits, connect, stdout};
 use crate::error::{Error, Result};
 use crate::show;
+use crate::show::stdout;
+use crate::slurm::filter::admits;
 
 /// The fields that add up over a row's nodes. Nodes share a row if all the others agree.
 const SUMS: &str = "ACDFN";
@@ -20,8 +22,8 @@ const SIZES: &str = "cemzX";
 /// List partitions and nodes
 #[derive(Args)]
 struct Options {
-    #[arg(short, long, aliases = ["hide", "noconvert"], hide = true, action = clap::ArgAction::Count)]
-    all: u8,
+    #[arg(short = 'a', long = "all", aliases = ["hide", "noconvert"], hide = true, action = clap::ArgAction::Count)]
+    ignored: u8,
     /// Only nodes that do not answer
     #[arg(short, long)]
     dead: bool,
@@ -156,7 +158,7 @@ const FIELDS: &[Field<Row>] = &[
 pub fn sinfo(words: &[OsString]) -> Result {
     let options: Options = super::parse(words)?;
     if options.reservation {
-        return reservations(&Cluster::read(&mut connect())?.status, options.noheader);
+        return reservations(&Cluster::read(&mut patient_client())?.status, options.noheader);
     }
     let usual = match (options.list_reasons, options.summarize, options.by_node, options.long) {
         (true, .., true) => "%20E %12U %19H %6t %N",
@@ -181,7 +183,7 @@ pub fn sinfo(words: &[OsString]) -> Result {
 }
 
 fn rows(options: &Options, format: &Format<Row>) -> Result<Vec<Row>> {
-    let Cluster { mut nodes, partitions, .. } = Cluster::read(&mut connect())?;
+    let Cluster { mut nodes, partitions, .. } = Cluster::read(&mut patient_client())?;
     let is_named = |word: &String, (long, short): (&str, &str)| {
         let word = word.to_lowercase();
         long.starts_with(&word)

@@ -5,24 +5,29 @@ use std::ffi::OsString;
 use std::io::Write;
 
 use clap::Args;
-use rota_client::{Client, ClientError};
-use rota_model::api::{Failure, Query};
-use rota_model::{Estimate, JobState, Refusal, Target, host_list};
+use rota_client::Client;
+use rota_model::api::Query;
+use rota_model::{Estimate, JobState, host_list};
 
 use super::columns::{self, Field, Format, NO_LETTER};
+use super::errors::no_such_job;
+use super::filter::Filter;
 use super::job::{self, Job, Step, parse_states};
 use super::words::{self, NULL, commas, or_null, short_span, time};
-use super::{MIN_JOB_AGE, admits, connect, fresh, list_as, stdout};
-use crate::error::{Error, Result};
+use super::{MIN_JOB_AGE, fresh, list_as, patient_client};
+use crate::error::Result;
 use crate::own::own_name;
 use crate::show;
+use crate::show::stdout;
+use crate::slurm::filter::admits;
+use crate::slurm::ids::{names_step, parse_ids};
+use rota_model::Policy;
 
 const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
 const STARTS: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
 const OF_STEPS: &str = "%.15i %.8j %.9P %.8u %.9M %N";
-/// The fields that need no more than a plain listing has.
-const CHEAP: &str = "iAFKPjutTMlLDRrNqVWnx";
+const LETTERS_WITHOUT_DETAIL: &str = "iAFKPjutTMlLDRrNqVWnx";
 /// Each estimate plays the whole queue forward.
 const MOST_ESTIMATES: usize = 20;
 
@@ -31,8 +36,8 @@ const MOST_ESTIMATES: usize = 20;
 struct Options {
     #[arg(short = 'A', long, value_delimiter = ',', env = "SQUEUE_ACCOUNT")]
     account: Vec<String>,
-    #[arg(short, long, aliases = ["hide", "noconvert", "only-job-state", "array-unique"], hide = true, action = clap::ArgAction::Count)]
-    all: u8,
+    #[arg(short = 'a', long = "all", aliases = ["hide", "noconvert", "only-job-state", "array-unique"], hide = true, action = clap::ArgAction::Count)]
+    ignored: u8,
     /// A row for each task of an array
     #[arg(short = 'r', long)]
     array: bool,
@@ -141,7 +146,7 @@ const FIELDS: &[Field<Row>] = &[
     ('V', "SubmitTime", "SUBMIT_TIME", |it| time(Some(it.job.view.submitted_at), "")),
     ('W', "Licenses", "LICENSES", |it| or_null(it.job.licenses())),
     ('X', "CoreSpec", "CORE_SPEC", |_| "N/A".into()),
-    ('Y', "SchedNodes", "SCHEDNODES", |_| NULL.into()),
+    ('Y', "SchedNodes", "SCHEDNODES", |it| or_null(it.job.detail().map(|detail| host_list::compress(&detail.booked_nodes)).unwrap_or_default())),
     ('Z', "WorkDir", "WORK_DIR", |it| or_null(it.job.workdir())),
     (NO_LETTER, "BatchFlag", "BATCH_FLAG", |it| u8::from(it.job.detail().is_some_and(|detail| !detail.is_attached)).to_string()),
     (NO_LETTER, "Cluster", "CLUSTER", |_| rota_model::CLUSTER_NAME.into()),
@@ -158,10 +163,6 @@ const FIELDS: &[Field<Row>] = &[
     (NO_LETTER, "StdErr", "STDERR", |it| it.job.files()[2].clone()),
     (NO_LETTER, "tres-alloc tres", "TRES_ALLOC", |it| commas(it.job.resources())),
 ];
-
-pub fn no_such_job(target: Target) -> Error {
-    ClientError::Failed(Failure::Refused(Refusal::NoSuchJob(target))).into()
-}
 
 pub fn squeue(words: &[OsString]) -> Result {
     let mut options: Options = super::parse(words)?;
@@ -186,7 +187,7 @@ pub fn squeue(words: &[OsString]) -> Result {
 }
 
 fn print(options: &Options, format: &Format<Row>) -> Result<()> {
-    let (client, out) = (&mut connect(), &mut stdout());
+    let (client, out) = (&mut patient_client(), &mut stdout());
     let heading = || match (options.long || options.iterate.is_some()) && !options.noheader {
         true => show::line(words::heading()),
         false => Ok(()),
@@ -241,16 +242,13 @@ fn select<T: Default>(
     add: impl Fn(&mut T, Row),
 ) -> Result<Vec<T>> {
     let Options { account, partition, qos, licenses, sort, .. } = options;
-    let ids = words::parse_ids(
-        &[&options.jobs[..], options.steps.as_deref().unwrap_or_default()].concat(),
-    )?;
+    let ids =
+        parse_ids(&[&options.jobs[..], options.steps.as_deref().unwrap_or_default()].concat())?;
     let (targets, states) =
         (Vec::from_iter(ids.iter().map(|id| id.target)), parse_states(&options.states)?);
-    let letters: String = format
-        .fields()
-        .map(|field| field.0)
-        .chain(sort.iter().flat_map(|keys| keys.chars().filter(char::is_ascii_alphabetic)))
-        .collect();
+    let keys = columns::sort_keys(sort.as_deref().unwrap_or_default(), FIELDS)?;
+    let fields = format.fields().chain(keys.into_iter().map(|(field, _)| field));
+    let letters: String = fields.map(|field| field.0).collect();
     let is_active = |state: &String| {
         ["PENDING", "RUNNING", "SUSPENDED", "COMPLETING", "CONFIGURING"].contains(&state.as_str())
     };
@@ -258,41 +256,37 @@ fn select<T: Default>(
         users: words::user_names(&options.user),
         names: options.name.clone(),
         ended_within: (!states.iter().all(is_active)).then_some(MIN_JOB_AGE),
-        with_detail: letters.contains(|letter| !CHEAP.contains(letter))
+        with_detail: letters.contains(|letter| !LETTERS_WITHOUT_DETAIL.contains(letter))
             || !account.is_empty()
             || options.steps.is_some(),
         targets: targets.clone(),
         ..Query::default()
     };
-    let classes = if letters.contains(['p', 'Q']) {
-        fresh(client.policy())?.value.classes
+    let policy = if letters.contains(['p', 'Q']) {
+        fresh(client.policy())?.value
     } else {
-        Vec::new()
+        Policy::default()
     };
-    let priorities: BTreeMap<_, _> =
-        classes.iter().map(|class| (&*class.name, class.priority)).collect();
+    let nodes = options.nodelist.as_deref().unwrap_or_default();
+    let filter = Filter { states: &states, partitions: partition, qos, accounts: account, nodes };
     let is_wanted = |job: &Job| {
-        admits(&states, job.state())
-            && admits(partition, job.partition())
-            && admits(qos, job.qos())
-            && (account.is_empty() || admits(account, &job.account()))
-            && job.is_on_any(options.nodelist.as_deref().unwrap_or_default())
+        filter.admits(job, job.state())
             && (licenses.is_empty()
                 || job.view.demand.licenses.keys().any(|name| admits(licenses, name)))
     };
     let has_any = Cell::new(false);
     let mut jobs = list_as(client, query, |job| {
         has_any.set(true);
-        is_wanted(&job).then_some(())?;
+        if !is_wanted(&job) {
+            return None;
+        }
         let rank = (job.partition().to_owned(), job.state_code(), job.view.state == JobState::Held);
-        let priority = job::priority(&job.view, priorities.get(job.qos()).copied().unwrap_or(0));
+        let priority = job::priority(&job.view, &policy);
         let mut rows = T::default();
         let mut add = |job, step| add(&mut rows, Row { job, step, priority });
         if options.steps.is_some() {
             let mut steps = job.steps();
-            steps.retain(|step| {
-                step.ended_at.is_none() && words::names_step(&ids, &job, Some(step))
-            });
+            steps.retain(|step| step.ended_at.is_none() && names_step(&ids, &job, Some(step)));
             steps.sort_by_key(|step| step.id == "batch");
             steps.into_iter().for_each(|step| add(job.clone(), Some(step.into())));
         } else if options.array {

@@ -1,4 +1,4 @@
-//! Times, sizes and ids as Slurm writes and reads them.
+//! Times, sizes and users as Slurm writes and reads them.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -6,13 +6,11 @@ use std::time::Duration;
 use jiff::ZonedDateTime;
 use nix::unistd::{Group, Uid, User};
 use rota_model::units::parse_duration;
-use rota_model::{Moment, Target, Timestamp, host_list};
+use rota_model::{Moment, Timestamp};
 
-use super::job::{Job, Step};
 use crate::cli::parse_moment;
-use crate::commands::inside::step::Allocation;
-use crate::error::{Error, Result};
-use crate::show::{cluster_time, zoned};
+use crate::error::Result;
+use crate::time::{cluster_time, zoned};
 
 pub const NULL: &str = "(null)";
 const STANDARD_TIME: &str = "%Y-%m-%dT%H:%M:%S";
@@ -99,15 +97,14 @@ pub fn commas(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
-/// A time that has mostly passed, so a time of day is today's. None is now, by whatever clock.
+/// For `sacct -S` and `-E`, where a time of day is today's. None is now, by whatever clock.
 pub fn parse_past(text: &str) -> Result<Option<Timestamp>, String> {
     let (text, now) = (crate::script::moment(&text.trim().to_lowercase()), ZonedDateTime::now());
     let wrong = || {
         "Invalid time specification; write one like 2027-03-01T09:00, 09:00 or now-2days".to_owned()
     };
     if let Some(ago) = text.strip_prefix("now-") {
-        let millis = parse_duration(ago).map_err(|_| wrong())?.as_millis() as u64;
-        return Ok(Some(Timestamp(cluster_time(now.timestamp()).0.saturating_sub(millis))));
+        return Ok(Some(cluster_time(now.timestamp()) - parse_duration(ago).map_err(|_| wrong())?));
     }
     let is_time_of_day = text.contains(':') && !text.contains('-');
     let text = if is_time_of_day { format!("{}T{text:0>5}", now.date()) } else { text };
@@ -115,39 +112,6 @@ pub fn parse_past(text: &str) -> Result<Option<Timestamp>, String> {
         Moment::In(Duration::ZERO) => None,
         moment => Some(moment.seen_from(cluster_time(now.timestamp()))),
     })
-}
-
-/// A job or a task, and perhaps a step of it.
-#[derive(Clone)]
-pub struct Id {
-    pub target: Target,
-    pub step: Option<String>,
-}
-
-impl Id {
-    pub fn is_of(&self, job: &Job) -> bool {
-        let target = job.view.target;
-        self.target == target
-            || (self.target.index.is_none() && [target.id, job.number()].contains(&self.target.id))
-    }
-}
-
-/// Lists like `12,13_5,14_[1-3],15.0`.
-pub fn parse_ids(lists: &[String]) -> Result<Vec<Id>> {
-    let mut ids = Vec::new();
-    for item in lists.iter().flat_map(|list| host_list::items(list)) {
-        let wrong = || Error::Usage(format!("Invalid job id {item}"));
-        let (job, step) =
-            item.split_once('.').map_or((item, None), |(job, step)| (job, Some(step.to_owned())));
-        let narrow = if job.ends_with("_*") { std::convert::identity } else { Allocation::narrow };
-        let job = job
-            .split_once('%')
-            .map_or(job.trim_end_matches("_*").into(), |(tasks, _)| format!("{tasks}]"));
-        for one in host_list::expand(&job).map_err(|_| wrong())? {
-            ids.push(Id { target: narrow(one.parse().map_err(|_| wrong())?), step: step.clone() });
-        }
-    }
-    Ok(ids)
 }
 
 /// Of users that are given by name or by number.
@@ -163,13 +127,4 @@ pub fn identity(user: &str) -> [String; 3] {
     let group = user.as_ref().and_then(|user| Group::from_gid(user.gid).ok()?);
     let (uid, gid) = user.map_or((65_534, 65_534), |user| (user.uid.as_raw(), user.gid.as_raw()));
     [uid.to_string(), group.map_or("nogroup".into(), |group| group.name), gid.to_string()]
-}
-
-/// Whether a job's own row, or that of a step, is among those that the ids ask for.
-pub fn names_step(ids: &[Id], job: &Job, step: Option<&Step>) -> bool {
-    ids.iter().all(|id| id.step.is_none())
-        || ids
-            .iter()
-            .filter(|id| id.is_of(job))
-            .any(|id| id.step.is_none() || id.step.as_ref() == step.map(|step| &step.id))
 }

@@ -21,13 +21,12 @@ use utoipa_axum::routes;
 
 use super::{status_of, with_client};
 use crate::cli::{self, USUAL_PERIOD, parse_past};
-use crate::commands::jobs;
-use crate::commands::submit::{Draft, prepare_script};
+use crate::draft::{Draft, prepare_script};
 use crate::error::{Error, Result};
+use crate::listing;
 use crate::show::{Render, json, seats};
 use crate::{report, script};
 
-/// Of a log.
 pub const END_BYTES: u64 = 64 << 10;
 
 #[derive(OpenApi)]
@@ -171,7 +170,7 @@ async fn report(Query(period): Query<Period>) -> Result<Response> {
 #[utoipa::path(get, path = "/api/jobs", params(Filter), responses((status = OK, description = "In order of id", body = [json::Job])))]
 async fn jobs(Query(Filter { all, user }): Query<Filter>) -> Result<Response> {
     as_json(move |client, body| {
-        jobs::as_json(client, jobs::query(all.unwrap_or(false), user), body)
+        listing::as_json(client, listing::query(all.unwrap_or(false), user), body)
     })
     .await
 }

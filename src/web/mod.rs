@@ -3,7 +3,6 @@
 mod api;
 mod guard;
 mod pages;
-pub mod parts;
 mod timeline;
 
 use std::io;
@@ -24,6 +23,7 @@ use crate::cli::Web;
 use crate::error::{Error, Result};
 use crate::own::connect;
 use crate::show::{line, notice};
+use crate::{html, http};
 
 pub fn web(Web { listen }: &Web) -> Result<()> {
     connect()?;
@@ -31,7 +31,7 @@ pub fn web(Web { listen }: &Web) -> Result<()> {
         TcpListener::bind(listen).map_err(|cause| Error::Listen { address: *listen, cause })?;
     let (address, token) = (listener.local_addr()?, Arc::new(Token::new()?));
     let assets = Router::new()
-        .route("/style.css", get(([(CONTENT_TYPE, "text/css")], parts::STYLE)))
+        .route("/style.css", get(([(CONTENT_TYPE, "text/css")], html::STYLE)))
         .route("/live.js", get(([(CONTENT_TYPE, "text/javascript")], include_str!("live.js"))));
     let routes = pages::routes().with_state(token.clone()).merge(api::routes()).merge(assets);
     line(format_args!("http://{address}{}", token.on("/")))?;
@@ -41,17 +41,7 @@ pub fn web(Web { listen }: &Web) -> Result<()> {
         address.port(),
         host.display()
     ));
-    Ok(serve(listener, routes.layer(from_fn_with_state(token, guard::admit)))?)
-}
-
-pub fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
-    listener.set_nonblocking(true)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(8)
-        .build()?;
-    runtime
-        .block_on(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await })
+    Ok(http::serve(listener, routes.layer(from_fn_with_state(token, guard::admit)))?)
 }
 
 /// The client blocks.

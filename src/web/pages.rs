@@ -10,16 +10,17 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use maud::{DOCTYPE, Html, html};
 use rota_client::Client;
-use rota_model::api::{self, Reading};
+use rota_model::api::{self};
 use rota_model::units::format_size;
 use rota_model::{JobState, JobView, Measure, NodeView, Resources, Status, Target, Timestamp};
 
 use super::api::{Action, END_BYTES, Period, target};
 use super::guard::Token;
-use super::parts::{badge, card, empty, figure, share_bar, table};
 use super::{status_of, timeline, with_client};
 use crate::cli::USUAL_PERIOD;
 use crate::error::Result;
+use crate::html::{alert, staleness};
+use crate::html::{badge, card, empty, figure, share_bar, table};
 use crate::report;
 use crate::show::{self, jobs, plain, plain_lines, seats, status, story};
 
@@ -101,14 +102,6 @@ fn frame(token: &Token, title: &str, body: &Html, is_live: bool) -> axum::respon
         }
     };
     axum::response::Html(page.into_string())
-}
-
-fn alert(text: &impl ToString) -> Html {
-    html! { p .alert role="alert" { (plain(&text.to_string())) } }
-}
-
-pub fn staleness<T>(reading: &Reading<T>) -> Html {
-    html! { @if let Some(why) = &reading.stale { (alert(&format!("This is stale: {why}"))) } }
 }
 
 fn queue(client: &mut Client, token: &Token) -> Result<Html> {

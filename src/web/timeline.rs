@@ -9,10 +9,11 @@ use rota_model::api::Query;
 use rota_model::{JobView, Timestamp};
 
 use super::guard::Token;
-use super::pages::staleness;
-use super::parts::{badge, card, empty};
 use crate::error::Result;
-use crate::show::{local_time, plain, zoned};
+use crate::html::staleness;
+use crate::html::{badge, card, empty};
+use crate::show::plain;
+use crate::time::{local_time, zoned};
 
 /// The time between two ticks, in minutes: the first that shows every known end.
 const STEPS: [u64; 7] = [1, 5, 15, 60, 180, 720, 1440];

@@ -11,13 +11,16 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
     text.split(&fence).skip(1).map(|rest| rest.split("```").next().unwrap().into()).collect()
 }
 
+fn pages() -> impl Iterator<Item = String> {
+    let pages =
+        fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path().display().to_string());
+    pages.chain(["README.md".into()]).filter(|page| page.ends_with(".md"))
+}
+
 #[test]
 fn each_policy_is_valid() {
     let lab = Lab::empty();
-    let pages =
-        fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path().display().to_string());
-    let pages = pages.chain(["README.md".into()]).filter(|page| page.ends_with(".md"));
-    let policies: Vec<_> = pages.flat_map(|page| blocks(&page, "toml")).collect();
+    let policies: Vec<_> = pages().flat_map(|page| blocks(&page, "toml")).collect();
     assert!(policies.len() > 5);
     for policy in policies {
         lab.write("policy.toml", &policy);
@@ -35,4 +38,59 @@ fn the_first_jobs_of_the_guide_run_as_written() {
     for expected in ["hello from n", "task 3", "all done", "Submitted batch job"] {
         assert!(output.contains(expected), "{output}");
     }
+}
+
+/// Lines with these run until they are stopped, or need more than a healthy cluster on loopback.
+/// They are only parsed, and other tests do what they do.
+const UNRUNNABLE: [&str; 11] = [
+    "service install",
+    "up --join",
+    "recover --yes",
+    "node remove",
+    "--gpus",
+    "--pty",
+    "rota web",
+    "rota events",
+    "rota doctor",
+    "--follow 1",
+    "--sacct",
+];
+
+/// What the examples take for granted.
+const FILES: &str =
+    "mkdir -p data reads; touch train.py genome policy.toml; seq -f reads/%g.fq 100 | xargs touch
+for name in train align job old-script; do echo '#!/bin/sh' > $name.sh; done
+echo '1 0 0 60 1 -1 -1 1 120 -1 1 1 1 1 1 1 -1 -1' | gzip > jobs.swf.gz
+rota slurm link bin; PATH=$PWD/bin:$PATH
+";
+
+#[test]
+fn the_commands_of_the_other_pages_run() {
+    let lab = Lab::empty();
+    lab.start(1, "--name ash --cpus 8 --mem 16G");
+    for (node, name) in [(2, "elm"), (3, "oak")] {
+        let invitation = lab.rota(1, "invite").ok();
+        lab.start(node, &format!("--name {name} --cpus 8 --mem 16G --join {invitation}"));
+    }
+    lab.await_health(3);
+    let mut count = 0;
+    for page in pages().filter(|page| !page.ends_with("guide.md")) {
+        let text = blocks(&page, "sh").concat().replace("\\\n", "");
+        let lines = text.lines().map(|line| line.split_once("$ ").map_or(line, |(_, rest)| rest));
+        let lines = lines.map(|line| line.trim_start_matches("sudo ")).filter(|line| {
+            (line.starts_with("rota ") || line.starts_with("sbatch "))
+                && !UNRUNNABLE.iter().any(|word| line.contains(word))
+        });
+        let lines = Vec::from_iter(lines);
+        count += lines.len();
+        let script = lines
+            .join("\n")
+            .replace("/usr/local/bin", "bin")
+            .replace("--begin 2027", "--begin 2090");
+        let licensed = "rota policy set licenses.matlab.total=4; rota submit --wait -- true";
+        let mut shell = Command::new("sh");
+        shell.args(["-exc", &lab.with_rota(&format!("{FILES}{licensed}\n{script}"))]);
+        wrap(shell, &lab.rota(1, "")).env("HOME", lab.path("")).ok();
+    }
+    assert!(count >= 30, "{count}");
 }

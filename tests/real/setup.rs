@@ -105,3 +105,16 @@ fn the_doctor_finds_a_port_that_is_blocked_one_way() {
     until("the doctor to miss a box", || report(1).contains("n3 does not answer"));
     assert_eq!(lab.rota(1, "doctor").outcome().code, 1);
 }
+
+#[test]
+fn settings_that_are_made_at_once_all_hold() {
+    let lab = Lab::of(3);
+    lab.policy("# Ours.\nlicenses.matlab.total = 4\n");
+    let set = |at: u8| lab.rota(at % 3 + 1, &format!("policy set licenses.tool{at}.total=1")).ok();
+    std::thread::scope(|scope| (0..9).for_each(|at| _ = scope.spawn(move || set(at))));
+    lab.rota(2, "policy unset licenses.tool0").ok();
+    lab.rota(2, "policy set licenses.matlab.totl=5").fails(2, "the nearest is \"total\"");
+    let policy = lab.rota(1, "policy show").ok();
+    assert!(policy.starts_with("# Ours.\nlicenses.matlab.total = 4"), "{policy}");
+    assert_eq!(policy.matches("[licenses.tool").count(), 8, "{policy}");
+}

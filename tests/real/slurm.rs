@@ -314,3 +314,36 @@ fn mpi_programs_start_under_srun_and_under_mpirun() {
     assert_eq!(sorted(&on(&lab, 1, "srun -t 1 -w n[1-2] ./mpich").ok()), ["n1 1", "n2 1"]);
     assert_ne!(on(&lab, 1, "srun -t 1 -n 4 ./mpich abort").outcome().code, 124);
 }
+
+#[test]
+fn a_command_line_joins_with_both_kinds_of_directive() {
+    let lab = lab(1);
+    lab.write("job.sh", "#!/bin/sh\n#SBATCH -c 2\n#ROTA --hold --mem 1G --time 1h\n");
+    let shown = |options: &str| {
+        let text = format!("squeue -hj $(sbatch --parsable {options} job.sh) -o '%C %m %l'");
+        on(&lab, 1, &text).ok()
+    };
+    assert_eq!(shown("-n 1 -p main"), "2 1G 1:00:00");
+    assert_eq!(shown("--mem 2G -t 5"), "2 2G 5:00");
+}
+
+#[test]
+fn an_odd_request_is_refused_and_harms_no_job() {
+    let lab = lab(1);
+    let running = lab.submit(1, "", &format!("echo > started; {GATE}"));
+    lab.await_lines("started", 1);
+    for (text, message) in [
+        (format!("scancel {running}.extern"), "Invalid step id"),
+        (format!("scontrol update JobId={running} TimeLimit+=10"), "no time limit"),
+        ("sacct -o ,".into(), "names no field"),
+        ("sacctmgr show qos format=".into(), "names no field"),
+    ] {
+        on(&lab, 1, &text).fails(1, message);
+    }
+    lab.open_gate();
+    lab.rota(1, &format!("wait {running}")).ok();
+    assert_eq!(
+        batch(&lab, "", "srun --gpus=0 --ntasks-per-gpu=1 echo 2>&1 | grep -c panicked; true"),
+        "0"
+    );
+}

@@ -29,10 +29,10 @@ pub enum Action {
     /// The ledger has given the tasks up, and they may be running elsewhere.
     Kill(GrantId),
     /// The tasks are stopped as for a cancel, and go back to the queue at no cost.
-    Evict(GrantId),
+    Vacate(GrantId),
     /// The tasks are frozen, or with false thawed.
     Suspend(GrantId, bool),
-    /// As `Evict`, in the way that the policy has.
+    /// As `Vacate`, in the way that the policy has.
     Preempt(GrantId, Eviction),
     /// The job is over on another of its boxes.
     Dismiss(GrantId),
@@ -51,11 +51,11 @@ pub struct Agent {
     /// Set while the box shuts down.
     pub is_vacating: bool,
     /// The grants that have a start marker, or are about to.
-    kept: BTreeMap<GrantId, Kept>,
+    kept: BTreeMap<GrantId, KeeperState>,
 }
 
 #[derive(Debug, Default)]
-struct Kept {
+struct KeeperState {
     progress: Progress,
     has_news: bool,
     has_whole_record: bool,
@@ -73,7 +73,7 @@ struct Kept {
 impl Agent {
     /// `markers` are the grants that an earlier daemon launched.
     pub fn new(node: NodeId, boot: BootId, markers: impl IntoIterator<Item = GrantId>) -> Self {
-        let kept = markers.into_iter().map(|grant| (grant, Kept::default())).collect();
+        let kept = markers.into_iter().map(|grant| (grant, KeeperState::default())).collect();
         Self { node, boot, confirmed_at: None, is_vacating: false, kept }
     }
 
@@ -126,7 +126,7 @@ impl Agent {
                 kept.give_way(id, grant, is_first, &mut actions);
                 let (action, is_done) = match (is_vacating || is_first, grant.is_broken_up()) {
                     (_, false) if !is_vacating => continue,
-                    (true, _) => (Action::Evict(id), &mut kept.evicted),
+                    (true, _) => (Action::Vacate(id), &mut kept.evicted),
                     (false, _) => (Action::Dismiss(id), &mut kept.dismissed),
                 };
                 let is_running = !kept.progress.ended && !kept.progress.is_delivering;
@@ -146,13 +146,17 @@ impl Agent {
                     actions.push(Action::Launch { grant: id, lease_until });
                     self.kept.insert(
                         id,
-                        Kept { lease_until, suspended: Some(false), ..Kept::default() },
+                        KeeperState {
+                            lease_until,
+                            suspended: Some(false),
+                            ..KeeperState::default()
+                        },
                     );
                 }
                 continue;
             };
             actions.push(Action::Report(id, unlaunched.clone()));
-            self.kept.insert(id, Kept { progress: unlaunched, ..Kept::default() });
+            self.kept.insert(id, KeeperState { progress: unlaunched, ..KeeperState::default() });
         }
         // Whoever gives way does so before another starts.
         actions.sort_by_key(|action| !matches!(action, Action::Suspend(_, true)));
@@ -160,16 +164,16 @@ impl Agent {
     }
 }
 
-impl Kept {
+impl KeeperState {
     fn give_way(&mut self, id: GrantId, grant: &Grant, is_first: bool, actions: &mut Vec<Action>) {
         if self.progress.ended {
             return;
         }
         // The command passes the signal on to its other boxes.
-        if let Some(dismissal) = grant.dismissal.as_ref().filter(|_| is_first)
+        if let Some(requeueing) = grant.requeueing.as_ref().filter(|_| is_first)
             && !std::mem::replace(&mut self.preempted, true)
         {
-            actions.push(Action::Preempt(id, dismissal.eviction));
+            actions.push(Action::Preempt(id, requeueing.eviction));
         }
         let is_suspended = grant.is_suspended();
         if self.suspended.replace(is_suspended) != Some(is_suspended) {

@@ -91,7 +91,7 @@ fn a_suspect_renews_nothing_and_kills_what_it_has_lost() {
     agent.confirm(&lab.ledger, at(5));
     assert_eq!(agent.reconcile(&lab.ledger, at(5)), []);
 
-    lab.must(Command::Expire { grant: GRANT, suspicion: 1 });
+    lab.must(Command::ExpireLease { grant: GRANT, suspicion: 1 });
     lab.must(Command::Announce { node: NODE, host: host(NODE, 2) });
     agent.confirm(&lab.ledger, at(30));
     assert_eq!(agent.reconcile(&lab.ledger, at(30)), [Action::Kill(GRANT)]);

@@ -4,7 +4,7 @@ use std::ffi::{CString, OsStr};
 use std::fs::{self};
 use std::io::{self};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;

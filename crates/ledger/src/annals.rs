@@ -37,7 +37,7 @@ pub(crate) struct Annals {
     levels: Arc<Figures>,
     measured_at: Timestamp,
     /// By their start.
-    pages: OrdMap<Timestamp, Arc<Page>>,
+    pages: OrdMap<Timestamp, Arc<Period>>,
     hours: OrdMap<Timestamp, Arc<Figures>>,
     /// By the ledger's age, about daily: how many jobs had finished. Setting a clock deletes nothing.
     marks: OrdMap<Duration, u64>,
@@ -45,7 +45,7 @@ pub(crate) struct Annals {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Page {
+struct Period {
     span: Duration,
     subjects: BTreeMap<Subject, Figures>,
 }
@@ -77,7 +77,7 @@ pub(crate) fn over(
         .map(move |(measure, amount)| (figure(measure), amount.saturating_mul(millis(span))))
 }
 
-fn join(into: &mut BTreeMap<Subject, Figures>, page: &Page) {
+fn join(into: &mut BTreeMap<Subject, Figures>, page: &Period) {
     page.subjects
         .iter()
         .for_each(|(subject, figures)| into.entry(subject.clone()).or_default().join(figures));
@@ -95,7 +95,7 @@ impl Ledger {
         self.state.annals.forgotten
     }
 
-    pub(crate) fn tell(&mut self, cell: Cell, entries: impl IntoIterator<Item = (Figure, u64)>) {
+    pub(crate) fn count(&mut self, cell: Cell, entries: impl IntoIterator<Item = (Figure, u64)>) {
         if !self.skips_annals {
             let figures = Arc::make_mut(self.state.annals.cells.entry(cell).or_default());
             entries.into_iter().for_each(|(figure, amount)| figures.add(figure, amount));
@@ -139,7 +139,7 @@ impl Ledger {
             ]
         });
         let seats = seats.map(|(figure, amount)| (figure, amount.saturating_mul(millis(span))));
-        let levels = over(self.pool(), span, Figure::Capacity).chain(seats).collect();
+        let levels = over(self.total_capacity(), span, Figure::Capacity).chain(seats).collect();
         let annals = &mut self.state.annals;
         Arc::make_mut(&mut annals.levels).join(&levels);
         annals.measured_at = annals.measured_at.max(time);
@@ -150,9 +150,9 @@ impl Ledger {
         let running = self.state.grants.clone();
         running
             .values()
-            .filter(|it| !it.is_spent && it.suspension.is_none())
-            .for_each(|grant| self.tell_use(grant, until));
-        let (mut page, mut all) = (Page { span: HOUR, ..Page::default() }, Figures::default());
+            .filter(|it| it.is_running())
+            .for_each(|grant| self.count_use(grant, until));
+        let (mut page, mut all) = (Period { span: HOUR, ..Period::default() }, Figures::default());
         for (Cell { user, class, size, node }, figures) in
             std::mem::take(&mut self.state.annals.cells)
         {
@@ -199,11 +199,11 @@ impl Ledger {
             annals.hours.remove(&at);
         }
         for (age, span) in COARSENING.into_iter().filter(|_| floor(now, DAY) == now) {
-            let before = floor(Timestamp(now.0.saturating_sub(millis(age))), span);
+            let before = floor(now - age, span);
             let fine = annals.pages.range(..before).filter(|(_, page)| page.span < span);
             for (at, page) in fine.map(|(at, page)| (*at, page.clone())).collect::<Vec<_>>() {
                 annals.pages.remove(&at);
-                annals.file(floor(at, span), &Page { span, subjects: page.subjects.clone() });
+                annals.file(floor(at, span), &Period { span, subjects: page.subjects.clone() });
             }
         }
     }
@@ -242,7 +242,7 @@ impl Ledger {
 }
 
 impl Annals {
-    fn file(&mut self, at: Timestamp, page: &Page) {
+    fn file(&mut self, at: Timestamp, page: &Period) {
         let filed = Arc::make_mut(self.pages.entry(at).or_default());
         filed.span = filed.span.max(page.span);
         join(&mut filed.subjects, page);

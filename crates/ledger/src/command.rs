@@ -60,12 +60,12 @@ pub enum Command {
     /// A node has gone silent. From here on it cannot renew a lease until it announces itself.
     Suspect(NodeId),
     /// The grant's lease has run out since the node came under the suspicion with this number.
-    Expire {
+    ExpireLease {
         grant: GrantId,
         suspicion: u64,
     },
     /// A node that is going has no jobs left.
-    Dismiss(NodeId),
+    RemoveNode(NodeId),
     /// Lets the boxes that could not start a waiting job try again.
     Pardon,
     /// Promises a job's next task a start, or moves that promise earlier or to other boxes.
@@ -97,7 +97,7 @@ pub enum Command {
         sites: Vec<(NodeId, Cards)>,
     },
     /// The job's waiting tasks expire.
-    Lapse(JobId),
+    ExpireJob(JobId),
     /// What a license's probe has found.
     Counted(Name, Arc<Census>),
     /// What the leader has found jobs to wait for.
@@ -119,7 +119,7 @@ pub enum Action {
         service: Service,
     },
     /// Sets the job ids up to `through` aside, unless some above `seen` have been issued.
-    Reserve {
+    SetIdsAside {
         seen: JobId,
         through: JobId,
     },
@@ -250,7 +250,7 @@ impl Action {
             Self::AmendPolicy { seen, .. } => {
                 Refusal::if_over("the policy", seen.len(), limits::POLICY_BYTES)
             }
-            Self::SetPolicy(_) | Self::Invite { .. } | Self::Reserve { .. } => Ok(()),
+            Self::SetPolicy(_) | Self::Invite { .. } | Self::SetIdsAside { .. } => Ok(()),
         }
     }
 }

@@ -105,7 +105,7 @@ impl Ledger {
     }
 
     pub fn check_time(&self, shape: &Shape) -> Result<(), Refusal> {
-        let Some(class) = self.policy().class(shape.class.as_ref()) else { return Ok(()) };
+        let Some(class) = shape.class_in(self.policy()) else { return Ok(()) };
         match class.max_time.filter(|most| shape.time_limit.is_some_and(|limit| limit > *most)) {
             Some(most) => {
                 Err(Refusal::TooLong { class: class.name.clone(), most: format_duration(most) })

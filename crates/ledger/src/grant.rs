@@ -4,7 +4,7 @@ use std::time::Duration;
 use rota_model::{BootId, JobId, NodeId, TaskSet, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Crew, Dismissal, Outpost, Part, Shape, Suspension, Width};
+use crate::{Crew, Outpost, Part, Requeueing, Shape, Suspension, Width};
 
 /// One slot on one boot of one node, in which some tasks of a job run one after another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub struct Grant {
     /// It holds no resources any more.
     pub is_spent: bool,
     pub suspension: Option<Box<Suspension>>,
-    pub dismissal: Option<Dismissal>,
+    pub requeueing: Option<Requeueing>,
     /// When it last got its CPUs.
     pub resumed_at: Timestamp,
     /// Up to then, in all, and for other jobs' sake.
@@ -58,6 +58,10 @@ pub struct Grant {
 }
 
 impl Grant {
+    pub fn is_running(&self) -> bool {
+        !self.is_spent && self.suspension.is_none()
+    }
+
     /// The boxes that have yet to report its end, each with the boot that it was granted on.
     pub fn keepers(&self) -> impl Iterator<Item = (NodeId, BootId)> {
         let first = self.crew.as_ref().is_none_or(|crew| crew.outcome.is_none());

@@ -34,12 +34,12 @@ pub(crate) struct Index {
     pub returns: OrdSet<(Timestamp, GrantId)>,
     /// The waiting jobs that will expire, by when.
     pub expiries: OrdSet<(Timestamp, JobId)>,
-    pub gauges: OrdMap<Meter, Gauge>,
+    pub gauges: OrdMap<Meter, MeterBook>,
 }
 
 /// What is on one meter.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Gauge {
+pub(crate) struct MeterBook {
     pub used: u64,
     /// By when they end.
     pub running: OrdMap<(Timestamp, GrantId), u64>,
@@ -202,7 +202,7 @@ impl Index {
         }
     }
 
-    fn adjust(&mut self, meter: &Meter, adjust: impl FnOnce(&mut Gauge)) {
+    fn adjust(&mut self, meter: &Meter, adjust: impl FnOnce(&mut MeterBook)) {
         change(&mut self.gauges, meter, |gauge| {
             adjust(gauge);
             gauge.used == 0

@@ -254,7 +254,7 @@ impl Job {
     pub(crate) fn end(&mut self, tasks: &TaskSet, ending: Ending) {
         if !tasks.is_empty() {
             self.past.endings.entry(ending).or_default().add(tasks);
-            self.past.untold.push((ending, tasks.len()));
+            self.past.uncounted.push((ending, tasks.len()));
             self.past.reruns.retain(|task, _| !tasks.contains(*task));
         }
     }

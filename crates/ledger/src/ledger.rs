@@ -124,7 +124,7 @@ impl Ledger {
         &self.state.policy
     }
 
-    /// Another policy is at another address.
+    /// For `Arc::ptr_eq`, which tells a new policy at no cost.
     pub fn shared_policy(&self) -> &Arc<Policy> {
         &self.state.policy
     }

@@ -1,8 +1,32 @@
 //! What the cluster has, and who has it now.
 
-use rota_model::{GrantId, JobId, Measure, NodeId, Resources, Scope, Timestamp};
+use std::sync::Arc;
 
-use crate::{Grant, Ledger, Meter, Portion, Shape, WHOLE_CARD, Width};
+use rota_model::{GrantId, JobId, Measure, Name, NodeId, Resources, Scope, Timestamp};
+
+use crate::{Grant, Ledger, Portion, Shape, WHOLE_CARD, Width};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Meter {
+    Box(NodeId, Measure),
+    /// One GPU, by its position on the box.
+    Card(NodeId, usize),
+    /// A license, or a resource that is not counted box by box.
+    Cluster(Name),
+    /// A license's seat that one user's tasks share, on one box or on all.
+    Seat(Name, Arc<str>, Option<NodeId>),
+    /// A box, for a license that admits one user there.
+    Tenancy(Name, NodeId, Arc<str>),
+    /// `rule` is a position in the policy's limits.
+    Limit {
+        rule: usize,
+        user: Option<Arc<str>>,
+        node: Option<NodeId>,
+    },
+}
+
+/// An amount on a meter, never zero.
+pub type Claim = (Meter, u64);
 
 impl Ledger {
     pub fn capacity(&self, meter: &Meter) -> u64 {
@@ -67,7 +91,7 @@ impl Ledger {
     }
 
     /// Boxes that are down count too: they are expected back.
-    pub fn pool(&self) -> Resources {
+    pub fn total_capacity(&self) -> Resources {
         self.named_members().map(|(_, member)| member.host.capacity).sum()
     }
 

@@ -29,7 +29,7 @@ pub struct Record {
     pub endings: BTreeMap<Ending, TaskSet>,
     /// The endings that the statistics do not have yet. Empty between commands.
     #[serde(skip)]
-    pub(crate) untold: Vec<(Ending, u32)>,
+    pub(crate) uncounted: Vec<(Ending, u32)>,
     /// By first task. A job that is no array has one only if it ran more than once.
     pub(crate) laps: OrdMap<u32, Lap>,
     /// By task and number.
@@ -98,6 +98,6 @@ impl DerefMut for Past {
 
 impl Past {
     pub(crate) fn take_untold(&mut self) -> Vec<(Ending, u32)> {
-        self.0.as_mut().map(|record| std::mem::take(&mut record.untold)).unwrap_or_default()
+        self.0.as_mut().map(|record| std::mem::take(&mut record.uncounted)).unwrap_or_default()
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rota_model::{Checkout, GrantId, Name, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::index::Gauge;
+use crate::index::MeterBook;
 use crate::{Ledger, Meter};
 
 /// What the ledger knows of a license's server.
@@ -123,7 +123,7 @@ impl Ledger {
     }
 
     /// The gauge whose amounts count as they stand.
-    pub(crate) fn gauge(&self, meter: &Meter) -> Option<&Gauge> {
+    pub(crate) fn gauge(&self, meter: &Meter) -> Option<&MeterBook> {
         match meter {
             Meter::Seat(name, ..) => self.index.gauges.get(&Meter::Cluster(name.clone())),
             Meter::Tenancy(..) => None,
@@ -132,7 +132,7 @@ impl Ledger {
     }
 
     /// The gauges of the other holders, each of which counts as one while it has anything on it.
-    pub(crate) fn rivals(&self, meter: &Meter) -> Vec<(&Meter, &Gauge)> {
+    pub(crate) fn rivals(&self, meter: &Meter) -> Vec<(&Meter, &MeterBook)> {
         let first = match meter {
             Meter::Cluster(name) | Meter::Seat(name, ..) if self.policy().is_shared(name) => {
                 Meter::Seat(name.clone(), "".into(), None)

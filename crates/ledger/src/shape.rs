@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::{Claim, Meter};
 use rota_model::{
-    BootId, Cards, Counting, Demand, Host, JobSpec, License, Limit, Measure, Memory, Name, NodeId,
-    Order, Policy, Resources, Scope, Worth,
+    BootId, Cards, Class, Counting, Demand, Host, JobSpec, License, Limit, Measure, Memory, Name,
+    NodeId, Order, Policy, Preemption, Resources, Scope, Worth,
 };
 use serde::{Deserialize, Serialize};
 
@@ -64,28 +65,6 @@ impl Part {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Meter {
-    Box(NodeId, Measure),
-    /// One GPU, by its position on the box.
-    Card(NodeId, usize),
-    /// A license, or a resource that is not counted box by box.
-    Cluster(Name),
-    /// A license's seat that one user's tasks share, on one box or on all.
-    Seat(Name, Arc<str>, Option<NodeId>),
-    /// A box, for a license that admits one user there.
-    Tenancy(Name, NodeId, Arc<str>),
-    /// `rule` is a position in the policy's limits.
-    Limit {
-        rule: usize,
-        user: Option<Arc<str>>,
-        node: Option<NodeId>,
-    },
-}
-
-/// An amount on a meter, never zero.
-pub type Claim = (Meter, u64);
-
 /// Why a box could never run a job.
 #[derive(Debug)]
 pub enum Misfit<'a> {
@@ -98,6 +77,14 @@ pub enum Misfit<'a> {
 }
 
 impl Shape {
+    pub fn class_in<'a>(&self, policy: &'a Policy) -> Option<&'a Class> {
+        policy.class(self.class.as_ref())
+    }
+
+    pub fn preemption<'a>(&self, policy: &'a Policy) -> Option<&'a Preemption> {
+        self.class_in(policy).map(|class| &class.preemption)
+    }
+
     pub fn new(spec: &JobSpec, user: Arc<str>, groups: Arc<[String]>, policy: &Policy) -> Self {
         let class = policy.class_for(spec, &user, &groups);
         Self {
@@ -127,7 +114,7 @@ impl Shape {
     }
 
     pub fn promise_after(&self, policy: &Policy) -> Duration {
-        let class = policy.class(self.class.as_ref());
+        let class = self.class_in(policy);
         class.and_then(|class| class.promise_after).unwrap_or(policy.promise_after)
     }
 

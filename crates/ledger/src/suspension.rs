@@ -31,7 +31,7 @@ pub enum Yield {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Dismissal {
+pub struct Requeueing {
     pub eviction: Eviction,
     /// None if somebody asked for it.
     pub to: Option<JobId>,
@@ -93,7 +93,7 @@ impl Grant {
 
     /// One that has been told to go is thawed for that.
     pub fn is_suspended(&self) -> bool {
-        self.suspension.is_some() && self.dismissal.is_none()
+        self.suspension.is_some() && self.requeueing.is_none()
     }
 
     pub fn run_time(&self, now: Timestamp) -> Duration {
@@ -106,17 +106,16 @@ impl Grant {
 
     /// Whether anything else is already bringing it to an end.
     pub fn is_ending(&self) -> bool {
-        self.dismissal.is_some() || self.is_broken_up() || self.cancelled == self.tasks
+        self.requeueing.is_some() || self.is_broken_up() || self.cancelled == self.tasks
     }
 
     pub fn preemption<'a>(&self, policy: &'a Policy) -> Option<&'a Preemption> {
-        policy.class(self.shape.class.as_ref()).map(|class| &class.preemption)
+        self.shape.preemption(policy)
     }
 
     /// From when it may be made to give way to a task of this shape, if ever.
     pub fn yields_from(&self, taker: &Shape, policy: &Policy) -> Option<Timestamp> {
-        let (own, theirs) =
-            (self.preemption(policy)?, &policy.class(taker.class.as_ref())?.preemption);
+        let (own, theirs) = (self.preemption(policy)?, &taker.class_in(policy)?.preemption);
         let is_lent = self.suspension.as_ref().is_some_and(|it| matches!(it.cause, Yield::To(_)));
         let may = theirs.preempts.contains(self.shape.class.as_ref()?)
             && (self.preemptions < own.most_times || is_lent)

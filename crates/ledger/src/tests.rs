@@ -160,8 +160,8 @@ fn a_superseded_attempt_has_no_say() {
     lab.must(Command::Announce { node, host: host(node, 2) });
     lab.must(Command::Suspect(node));
     // The node may have renewed between the two suspicions.
-    assert_eq!(lab.run(Command::Expire { grant, suspicion: 1 }), Err(Refusal::Outdated));
-    lab.must(Command::Expire { grant, suspicion: 2 });
+    assert_eq!(lab.run(Command::ExpireLease { grant, suspicion: 1 }), Err(Refusal::Outdated));
+    lab.must(Command::ExpireLease { grant, suspicion: 2 });
 
     let second = lab.grant(id, 2);
     let progress = exited(TaskSet::one(0), 9, SECOND);
@@ -262,6 +262,22 @@ fn once_all_nodes_are_upgraded_an_older_version_is_refused_by_name() {
     }
     let refusal = Refusal::TooOld { node: "0.1".into(), cluster: "0.2".into() };
     assert_eq!(lab.run(announce(1, 1)), Err(refusal));
+}
+
+#[test]
+fn the_level_can_rise_once_the_last_old_node_is_removed() {
+    let mut lab = Lab::new(&[1, 1]);
+    let release = Release { name: "later".into(), level: lab.ledger.level() + 1 };
+    let announce =
+        Command::Announce { node: NodeId(1), host: Host { release, ..host(NodeId(1), 1) } };
+    lab.must(announce.clone());
+    let (node, service) = (lab.ledger.node_name(NodeId(2)), Service::Retiring { now: true });
+    lab.ask("root", Action::SetService { node, service }).unwrap();
+    assert!(!lab.ledger.has_outgrown_level());
+    lab.must(Command::RemoveNode(NodeId(2)));
+    assert!(lab.ledger.has_outgrown_level());
+    lab.must(announce);
+    assert!(!lab.ledger.has_outgrown_level());
 }
 
 #[test]
@@ -380,7 +396,7 @@ fn take(lab: &mut Lab, step: Step) {
             let Some(node) = lab.ledger.grant(grant).map(|grant| grant.node) else { return };
             lab.must(Command::Suspect(node));
             let suspicion = lab.ledger.member(node).unwrap().suspicion.unwrap();
-            lab.must(Command::Expire { grant, suspicion });
+            lab.must(Command::ExpireLease { grant, suspicion });
         }
     }
 }

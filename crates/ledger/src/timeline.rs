@@ -8,7 +8,7 @@ use std::time::Duration;
 use rota_model::{Measure, Reservation, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::index::Gauge;
+use crate::index::MeterBook;
 use crate::{Claim, Ledger, Meter, Part, Shape, Width};
 
 /// How late a booked job may start, for a timer, a flush or an election. A promise includes it.
@@ -34,7 +34,7 @@ type Steps = Vec<(Timestamp, i128)>;
 
 /// Amounts that some jobs must leave alone, although nothing has them yet.
 #[derive(Clone, Debug, Default)]
-pub struct Keep(BTreeMap<Meter, Steps>);
+pub struct SetAside(BTreeMap<Meter, Steps>);
 
 pub struct Timeline<'a> {
     ledger: &'a Ledger,
@@ -53,7 +53,7 @@ impl Booking {
     }
 }
 
-impl Keep {
+impl SetAside {
     pub fn add(&mut self, (meter, amount): Claim, span: Range<Timestamp>) {
         self.shift(meter, amount.into(), span);
     }
@@ -117,7 +117,7 @@ impl<'a> Timeline<'a> {
         (meter, amount): &Claim,
         from: Timestamp,
         length: Duration,
-        keeps: &[&Keep],
+        keeps: &[&SetAside],
     ) -> Option<Timestamp> {
         let room = self.ledger.capacity(meter).checked_sub(amount + self.ledger.withheld(meter))?;
         if matches!(meter, Meter::Tenancy(..))
@@ -127,7 +127,8 @@ impl<'a> Timeline<'a> {
         }
         let mut kept = keeps.iter().filter_map(|keep| keep.0.get(meter)).flatten().peekable();
         let gauge = self.ledger.index.gauges.get(meter);
-        let is_plain = |it: &Gauge| it.booked.is_empty() && it.owed.is_empty() && it.used <= room;
+        let is_plain =
+            |it: &MeterBook| it.booked.is_empty() && it.owed.is_empty() && it.used <= room;
         if kept.peek().is_none() && gauge.is_none_or(is_plain) {
             return Some(from);
         }
@@ -148,13 +149,13 @@ impl<'a> Timeline<'a> {
         mut claims: impl Iterator<Item = Claim>,
         from: Timestamp,
         length: Duration,
-        keeps: &[&Keep],
+        keeps: &[&SetAside],
     ) -> Option<Timestamp> {
         claims.try_fold(from, |time, claim| self.first_fit(&claim, time, length, keeps))
     }
 
     /// Each of the other holders counts as one, for as long as it has or is to have any task.
-    fn shared_steps(&self, meter: &Meter, keeps: &[&Keep]) -> Steps {
+    fn shared_steps(&self, meter: &Meter, keeps: &[&SetAside]) -> Steps {
         let with_kept = |meter: &Meter| {
             let mut steps = self.steps(meter);
             steps.extend(keeps.iter().filter_map(|keep| keep.0.get(meter)).flatten());

@@ -85,9 +85,7 @@ impl Since {
     pub fn seen_from(self, now: Timestamp) -> Timestamp {
         match self {
             Self::At(time) => time,
-            Self::Ago(span) => {
-                Timestamp(now.0.saturating_sub(span.as_millis().try_into().unwrap_or(u64::MAX)))
-            }
+            Self::Ago(span) => now - span,
         }
     }
 }

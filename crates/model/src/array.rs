@@ -172,11 +172,14 @@ impl FromStr for Array {
         let list = list.strip_prefix('[').and_then(|list| list.strip_suffix(']')).unwrap_or(list);
         let strides = list.split(',').map(parse_stride).collect::<Result<_, _>>()?;
         let mut array = Self { strides, throttle };
-        if !array.is_ascending() && array.size() <= limits::ARRAY_TASKS {
+        if array.strides.len() > 1 && array.size() <= limits::ARRAY_TASKS {
             let mut indexes: Vec<u32> = array.indexes().collect();
             indexes.sort_unstable();
             indexes.dedup();
-            array.strides = compress(indexes.into_iter());
+            let strides = compress(indexes.into_iter());
+            if strides.len() == 1 || !array.is_ascending() {
+                array.strides = strides;
+            }
         }
         if array.is_valid() { Ok(array) } else { Err(ArrayError::TooLarge) }
     }
@@ -207,6 +210,7 @@ mod tests {
             ("3", vec![3], "3"),
             ("1-4", vec![1, 2, 3, 4], "1-4"),
             ("1-8:3%2", vec![1, 4, 7], "1-7:3%2"),
+            ("2,4,6", vec![2, 4, 6], "2-6:2"),
             ("[0-2]%20", vec![0, 1, 2], "0-2%20"),
             ("9, 1-3,2-4", vec![1, 2, 3, 4, 9], "1-4,9"),
             ("4294967295", vec![u32::MAX], "4294967295"),

@@ -36,8 +36,10 @@ mod script;
 mod seats;
 mod signal;
 mod spec;
+mod step;
 mod task_set;
 mod terms;
+mod text;
 mod view;
 mod worth;
 
@@ -56,13 +58,15 @@ pub use luggage::{Luggage, Transfer};
 pub use member::{
     Condition, Contact, Host, Lack, Life, Release, Roster, Service, Trust, check_node_name,
 };
-pub use name::{Name, NameError, counted, listing, takes_in};
+pub(crate) use name::takes_in;
+pub use name::{Name, NameError};
 pub use notice::{Event, Mail, Notice};
 pub use outcome::{Exit, JobState, Progress, TaskResult, Usage};
 pub use output::{OutputPattern, PatternError, TaskNames};
 pub use policy::{
-    Amendment, Class, Counting, Eviction, Gauge, Hours, License, Limit, Load, LostRace, Order,
-    Policy, PolicyError, Preemption, Probe, Scope, Setting, SettingKey, Supply, Voters, When,
+    Amendment, Class, Counting, Economy, Eviction, Gauge, Health, Hours, License, Limit, Load,
+    LostRace, NodeSettings, Notices, Order, Policy, PolicyError, Preemption, Probe, Scope, Setting,
+    SettingKey, Supply, Voters, When,
 };
 pub use reason::{Cause, Estimate, Outlook, Reason, Voided};
 pub use refusal::Refusal;
@@ -70,13 +74,12 @@ pub use reservation::Reservation;
 pub use resources::{Measure, Resources};
 pub use script::{Script, ScriptError, interpreter, typographic_slip};
 pub use seats::{Checkout, Feature, Features};
-pub use signal::{SignalError, parse_signal};
+pub use signal::{Audience, SignalError, Warning, parse_signal};
 pub use spec::{Io, JobSpec, Moment};
+pub use step::{StepNews, StepRecord};
 pub use task_set::TaskSet;
-pub use terms::{
-    Audience, CLUSTER_NAME, DEFAULT_PARTITION, DEFAULT_QOS, Dialect, StepNews, StepRecord, Terms,
-    Warning,
-};
+pub use terms::{CLUSTER_NAME, DEFAULT_PARTITION, DEFAULT_QOS, Dialect, Terms};
+pub use text::{counted, listing};
 pub use view::{
     CardView, InvitationView, JobDetail, JobView, LicenseView, NodeView, Presence, Private, Sample,
     SeatHolder, SeatsView, ShareView, Status, Tally, TaskGroup,

@@ -53,21 +53,8 @@ impl fmt::Display for Name {
     }
 }
 
-/// Like `a, b, c`, or `none`.
-pub fn listing(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    if items.is_empty() { "none".into() } else { items.join(", ") }
-}
-
-/// Like `1 CPU` or `2 CPUs`.
-pub fn counted(count: impl Into<u64>, noun: &str) -> String {
-    let count = count.into();
-    let ending = if noun.ends_with('x') { "es" } else { "s" };
-    format!("{count} {noun}{}", if count == 1 { "" } else { ending })
-}
-
 /// Whether `entry`, which is a user's name or a group's after an `@`, takes this user in.
-pub fn takes_in(entry: &str, user: &str, groups: &[String]) -> bool {
+pub(crate) fn takes_in(entry: &str, user: &str, groups: &[String]) -> bool {
     match entry.strip_prefix('@') {
         Some(group) => groups.iter().any(|name| name.eq_ignore_ascii_case(group)),
         None => entry.eq_ignore_ascii_case(user),

@@ -33,7 +33,7 @@ impl TaskSet {
         self.0.iter().cloned().flatten()
     }
 
-    /// None is empty.
+    /// No run is empty.
     pub fn runs(&self) -> impl Iterator<Item = &Range<u32>> {
         self.0.iter()
     }

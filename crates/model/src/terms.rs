@@ -1,10 +1,6 @@
 //! What a job says in another scheduler's terms. It expects that scheduler's variables in return.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
-
-use crate::{Exit, Refusal, Timestamp, limits};
 
 pub const CLUSTER_NAME: &str = "rota";
 /// That of a job that names no class.
@@ -36,44 +32,6 @@ pub struct Terms {
     pub nice: i32,
 }
 
-/// A numbered command that a job has run on some of its boxes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StepRecord {
-    pub name: String,
-    pub nodes: Vec<String>,
-    pub ranks: u32,
-    pub cpus: u32,
-    /// The ledger fills this in.
-    pub started_at: Timestamp,
-    pub end: Option<(Timestamp, Exit)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum StepNews {
-    Began(StepRecord),
-    Ended { number: u32, exit: Exit },
-}
-
-/// Which of a job's processes a signal is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Audience {
-    /// The process group of its command.
-    Group,
-    /// Only the first process of that.
-    Script,
-    Steps,
-    GroupAndSteps,
-    Step(u32),
-}
-
-/// A signal that comes some time before the time limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Warning {
-    pub signal: u8,
-    pub before: Duration,
-    pub audience: Audience,
-}
-
 impl Terms {
     /// The ranks on each of so many boxes: as evenly as they go, and the first have the rest.
     pub fn spread(&self, nodes: usize) -> Vec<u32> {
@@ -85,12 +43,5 @@ impl Terms {
     /// Whether the user has said how many ranks there are.
     pub fn counts_ranks(&self) -> bool {
         self.ranks.or(self.ranks_per_node).is_some()
-    }
-}
-
-impl StepNews {
-    pub fn check(&self) -> Result<(), Refusal> {
-        let Self::Began(step) = self else { return Ok(()) };
-        Refusal::if_over("the step's name", step.name.len(), limits::JOB_NAME_BYTES)
     }
 }

@@ -47,7 +47,7 @@ pub struct JobView {
     pub ended_at: Option<Timestamp>,
     pub has_luggage: bool,
     pub jump: Option<Box<Jump>>,
-    /// Left out of listings.
+    /// Left out of listings unless asked for.
     pub detail: Option<Box<JobDetail>>,
 }
 

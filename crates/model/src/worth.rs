@@ -72,9 +72,7 @@ impl Worth {
     /// The last moment at which a start is of any use: it can still meet its deadline, and its wait
     /// has not eaten its value.
     pub fn expiry(&self, submitted_at: Timestamp, limit: Option<Duration>) -> Option<Timestamp> {
-        let by_deadline = self
-            .deadline
-            .map(|it| Timestamp(it.0.saturating_sub(limit.unwrap_or_default().as_millis() as u64)));
+        let by_deadline = self.deadline.map(|it| it - limit.unwrap_or_default());
         let lasts = self.value.and_then(|value| {
             value.0.saturating_mul(HOUR.as_millis() as u64).checked_div(self.wait_cost.0)
         });

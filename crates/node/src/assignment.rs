@@ -38,7 +38,7 @@ pub(crate) fn assignment(
         node.network.connected().remove(&other.node).or(known)
     });
     let way = host::way_to(&peers.collect::<Vec<_>>(), node.listen);
-    let class = policy.class(grant.shape.class.as_ref()).filter(|_| is_first);
+    let class = grant.shape.class_in(policy).filter(|_| is_first);
     let own: Vec<_> = part.cards.iter().filter_map(|at| host.cards.get(at)).collect();
     // With `--gpus`, the box may have cards that it does not offer.
     let health = node.health.borrow();

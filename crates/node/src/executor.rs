@@ -119,7 +119,7 @@ impl Executor {
             Action::Renew(grant, until) => self.direct(grant, Directive::Renew(until)),
             Action::Cancel(grant, tasks) => self.direct(grant, Directive::Cancel(tasks)),
             Action::Extend(grant, limit) => self.direct(grant, Directive::Extend(limit)),
-            Action::Evict(grant) => self.direct(grant, Directive::Evict),
+            Action::Vacate(grant) => self.direct(grant, Directive::Evict),
             Action::Suspend(grant, is_suspended) => {
                 self.direct(grant, Directive::Suspend(is_suspended))
             }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
-use rota_ledger::{Claim, Keep, Meter};
+use rota_ledger::{Claim, Meter, SetAside};
 use rota_model::{JobId, Order, Timestamp};
 
 use crate::candidate::Candidate;
@@ -30,7 +30,7 @@ pub(crate) struct Head {
     is_first: bool,
     keys: Keys,
     start: Timestamp,
-    pub keep: Keep,
+    pub keep: SetAside,
 }
 
 /// Each has a head of its own, so that a wait for a seat or a card leaves no wide job unprotected.
@@ -56,7 +56,7 @@ impl Pass<'_> {
         while self.may_go_on()
             && let Some((at, fit)) = self.choose()
         {
-            if !self.settle(at, &fit) {
+            if !self.start_or_book(at, &fit) {
                 self.candidates.swap_remove(at);
             }
         }
@@ -90,7 +90,7 @@ impl Pass<'_> {
         let keys = self.candidates.iter().map(|it| {
             let fill =
                 if pool.has_free_boxes(it) { f64::from(it.charge().cpus) / free } else { 0.0 };
-            Keys::of(self.ledger, it, &standings[it.rival], fill.min(1.0))
+            Keys::of(self.ledger, it, &standings[it.competitor], fill.min(1.0))
         });
         let (mut keys, ranked): (Vec<_>, _) = (keys.collect(), self.ranked());
         ranked.iter().enumerate().for_each(|(rank, at)| keys[*at].rank(rank, ranked.len()));
@@ -144,7 +144,7 @@ impl Pass<'_> {
                 && taken.iter().all(|(other, theirs)| *other != line || *theirs < priority);
             // A flood must not take each CPU that frees up from a user who needs two.
             let is_wronged = last_tier.is_some_and(|tier| keys[at].tier < tier)
-                && heads.iter().all(|head| head.user != candidate.rival)
+                && heads.iter().all(|head| head.user != candidate.competitor)
                 && heads.iter().filter(|head| !head.is_first).count() < MOST_FURTHER_HEADS;
             if !is_first && !is_wronged {
                 continue;
@@ -154,7 +154,7 @@ impl Pass<'_> {
                 heads.push(Head {
                     job: candidate.job,
                     line,
-                    user: candidate.rival,
+                    user: candidate.competitor,
                     is_first,
                     keys: keys[at],
                     start,
@@ -171,7 +171,7 @@ impl Pass<'_> {
         candidate: &Candidate,
         keys: &Keys,
         heads: &'h [Head],
-    ) -> impl Iterator<Item = (JobId, &'h Keep)> + use<'h> {
+    ) -> impl Iterator<Item = (JobId, &'h SetAside)> + use<'h> {
         let end = self.ledger.now() + candidate.shape.length(self.ledger.policy());
         let now = self.ledger.now();
         let (job, keys, has_limit) = (candidate.job, *keys, candidate.shape.time_limit.is_some());
@@ -192,8 +192,8 @@ fn awaited(
     pool: &Pool<'_>,
     candidate: &Candidate,
     shortage: Option<Claim>,
-    ahead: &[&Keep],
-) -> Option<(Timestamp, Keep)> {
+    ahead: &[&SetAside],
+) -> Option<(Timestamp, SetAside)> {
     let ledger = pool.ledger;
     let Some(claim) = shortage else {
         let is_shelved = |fit: &Fit| pool.kept.iter().any(|kept| kept.ends_at(fit.start));
@@ -201,7 +201,7 @@ fn awaited(
         candidate.is_shelved.set(fit.is_none());
         return fit.map(|fit| (fit.start, fit.keep(candidate, ledger)));
     };
-    let (mut keep, length) = (Keep::default(), candidate.shape.length(ledger.policy()));
+    let (mut keep, length) = (SetAside::default(), candidate.shape.length(ledger.policy()));
     let start = pool.timeline.first_fit(&claim, ledger.now(), length, ahead)?;
     keep.add(claim, start..start + length);
     Some((start, keep))

@@ -17,8 +17,8 @@ pub(crate) struct Candidate {
     pub starves_at: Timestamp,
     pub shape: Arc<Shape>,
     pub booking: Option<Arc<Booking>>,
-    /// A position in the pass's rivals.
-    pub rival: usize,
+    /// A position in the pass's competitors.
+    pub competitor: usize,
     /// The usable boxes that could run it, each with its position among them.
     pub offers: Vec<(usize, Part)>,
     /// The usable cards that suit it on each of those, if it needs any.
@@ -67,7 +67,7 @@ impl Candidate {
             starves_at: ledger.now(),
             shape: shape.clone(),
             booking: None,
-            rival: 0,
+            competitor: 0,
             width: width.dominant.fraction(),
             is_special: width.dominant > width.plain,
             reach: cpus.sum::<f64>() / f64::from(boxes.pool.cpus.max(1)),
@@ -112,7 +112,7 @@ impl Candidate {
     }
 
     pub fn priority(&self, ledger: &Ledger) -> i32 {
-        let class = ledger.policy().class(self.shape.class.as_ref());
+        let class = self.shape.class_in(ledger.policy());
         if self.shape.jumps { i32::MAX } else { class.map_or(0, |class| class.priority) }
     }
 }

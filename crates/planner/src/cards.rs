@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rota_ledger::{Keep, Meter, NEVER, Part};
+use rota_ledger::{Meter, NEVER, Part, SetAside};
 use rota_model::{Cards, Timestamp};
 
 use crate::candidate::Candidate;
@@ -17,7 +17,7 @@ impl Pool<'_> {
         candidate: &Candidate,
         part: Part,
         start: Timestamp,
-        keeps: &[&Keep],
+        keeps: &[&SetAside],
     ) -> (Timestamp, Part) {
         let (ledger, shape) = (self.ledger, &candidate.shape);
         let (Some(usable), Some(member)) =

@@ -11,7 +11,7 @@ const PARDON_PERIOD: Duration = Duration::from_secs(60);
 /// One leader's watch over the nodes' leases. Its times count from the start of that leadership,
 /// on a monotonic clock, so a new leader gives every node its whole time again.
 #[derive(Debug, Default)]
-pub struct Watch {
+pub struct LeaseWatch {
     /// When this leader first saw each suspicion committed. A renewal that missed the suspicion
     /// began before then.
     seen: BTreeMap<u64, Duration>,
@@ -23,7 +23,7 @@ fn with_margin(lease: Duration) -> Duration {
     lease + lease / 100 + Duration::from_secs(1)
 }
 
-impl Watch {
+impl LeaseWatch {
     /// `ledger` must hold only what is committed. `heard` is when each node last answered.
     pub fn review(
         &mut self,
@@ -45,7 +45,8 @@ impl Watch {
                 seen.insert(suspicion, since);
                 let over = |lease| now >= since + with_margin(lease);
                 let expired = grants.filter(|(_, grant)| patience(grant).is_some_and(over));
-                commands.extend(expired.map(|(grant, _)| Command::Expire { grant, suspicion }));
+                commands
+                    .extend(expired.map(|(grant, _)| Command::ExpireLease { grant, suspicion }));
             } else if silent_for >= SILENCE && grants.peek().is_some() {
                 commands.push(Command::Suspect(node));
             } else {
@@ -78,16 +79,16 @@ mod tests {
         lab.set_policy("node_lease = '100s'");
         let job = lab.submit("");
         let grant = lab.grant(job, 2);
-        let review = |watch: &mut Watch, lab: &Lab, seconds| {
+        let review = |watch: &mut LeaseWatch, lab: &Lab, seconds| {
             watch.review(&lab.ledger, &BTreeMap::new(), Duration::from_secs(seconds), lab.age)
         };
 
-        let mut first = Watch::default();
+        let mut first = LeaseWatch::default();
         assert_eq!(review(&mut first, &lab, 1), []);
         assert_eq!(review(&mut first, &lab, 2), [Command::Suspect(NodeId(2))]);
         lab.must(Command::Suspect(NodeId(2)));
-        let expire = [Command::Expire { grant, suspicion: 1 }];
-        for (mut watch, start) in [(first, 3), (Watch::default(), 0)] {
+        let expire = [Command::ExpireLease { grant, suspicion: 1 }];
+        for (mut watch, start) in [(first, 3), (LeaseWatch::default(), 0)] {
             assert_eq!(review(&mut watch, &lab, start), []);
             assert_eq!(review(&mut watch, &lab, start + 101), []);
             assert_eq!(review(&mut watch, &lab, start + 102), expire);

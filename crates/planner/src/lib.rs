@@ -10,7 +10,7 @@ mod census;
 mod clock;
 mod doubts;
 mod forecast;
-mod kept;
+mod headroom;
 mod leases;
 mod load;
 mod order;
@@ -29,7 +29,7 @@ mod voters;
 
 pub use census::census;
 pub use clock::agreed_time;
-pub use leases::Watch;
+pub use leases::LeaseWatch;
 pub use pass::{Cluster, Plan, plan};
 pub use reasons::Reasons;
 pub use shares::shares;

@@ -14,8 +14,7 @@ fn claim(shape: &Shape, name: &Name, load: &Load) -> Option<u64> {
 
 /// What the tasks on a box may still add to its load.
 fn expected(ledger: &Ledger, node: NodeId, name: &Name, load: &Load) -> u64 {
-    let running =
-        ledger.grants_on(node).filter(|(_, grant)| grant.suspension.is_none() && !grant.is_spent);
+    let running = ledger.grants_on(node).filter(|(_, grant)| grant.is_running());
     let claims = running.filter_map(|(_, grant)| {
         let left = load.decay.saturating_sub(ledger.now().since(grant.resumed_at));
         Some((claim(&grant.shape, name, load)? as f64 * left.div_duration_f64(load.decay)).ceil()

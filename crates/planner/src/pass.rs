@@ -54,7 +54,7 @@ pub(crate) struct Pass<'a> {
     pub boxes: Boxes<'a>,
     /// A user competes apart with jobs that need something special, so that whoever has the only
     /// GPU still gets CPUs.
-    pub rivals: Vec<(Arc<str>, bool)>,
+    pub competitors: Vec<(Arc<str>, bool)>,
     pub candidates: Vec<Candidate>,
     pub plan: Plan,
     looks: usize,
@@ -70,8 +70,8 @@ impl<'a> Pass<'a> {
 
     fn without_candidates(ledger: &'a mut Ledger, cluster: &'a Cluster) -> Self {
         let (boxes, plan) = (Boxes::new(ledger, cluster), Plan::default());
-        let (rivals, candidates) = Default::default();
-        Self { ledger, boxes, rivals, candidates, plan, looks: 0 }
+        let (competitors, candidates) = Default::default();
+        Self { ledger, boxes, competitors, candidates, plan, looks: 0 }
     }
 
     /// What is due whatever waits.
@@ -79,7 +79,7 @@ impl<'a> Pass<'a> {
         let now = self.ledger.now();
         let expired: Vec<_> =
             self.ledger.expiries().take_while(|(at, _)| *at < now).take(MOST_COMMANDS).collect();
-        expired.into_iter().for_each(|(_, job)| _ = self.decide(Command::Lapse(job)));
+        expired.into_iter().for_each(|(_, job)| _ = self.decide(Command::ExpireJob(job)));
         self.void_overdue();
         self.resume();
     }
@@ -112,11 +112,11 @@ impl<'a> Pass<'a> {
 
     fn candidate(&mut self, shape: &Arc<Shape>) -> Candidate {
         let mut candidate = Candidate::new(self.ledger, &self.boxes, shape);
-        let rival = (shape.user.clone(), candidate.is_special);
-        candidate.rival =
-            self.rivals.iter().rposition(|other| *other == rival).unwrap_or_else(|| {
-                self.rivals.push(rival);
-                self.rivals.len() - 1
+        let competitor = (shape.user.clone(), candidate.is_special);
+        candidate.competitor =
+            self.competitors.iter().rposition(|other| *other == competitor).unwrap_or_else(|| {
+                self.competitors.push(competitor);
+                self.competitors.len() - 1
             });
         candidate
     }
@@ -203,7 +203,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Starts or books the candidate's next task, and puts whatever comes after in its place.
-    pub fn settle(&mut self, at: usize, fit: &Fit) -> bool {
+    pub fn start_or_book(&mut self, at: usize, fit: &Fit) -> bool {
         let (job, start) = (self.candidates[at].job, fit.start);
         let command = match start <= self.ledger.now() {
             true => self.placement(&self.candidates[at], fit).map(Command::Grant),

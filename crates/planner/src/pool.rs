@@ -1,11 +1,11 @@
 //! Where and when a job fits.
 
-use rota_ledger::{Claim, Keep, Ledger, NEVER, Part, Timeline};
+use rota_ledger::{Claim, Ledger, NEVER, Part, SetAside, Timeline};
 use rota_model::{Cards, NodeId, Resources, Timestamp};
 
 use crate::Cluster;
 use crate::candidate::Candidate;
-use crate::kept::Kept;
+use crate::headroom::Headroom;
 
 /// What stays the same all through a pass.
 pub(crate) struct Boxes<'a> {
@@ -21,7 +21,7 @@ pub(crate) struct Boxes<'a> {
 pub(crate) struct Pool<'a> {
     pub ledger: &'a Ledger,
     pub timeline: Timeline<'a>,
-    pub kept: Vec<Kept<'a>>,
+    pub kept: Vec<Headroom<'a>>,
     pub boxes: &'a Boxes<'a>,
     /// On each usable box.
     free: Vec<Resources>,
@@ -45,7 +45,7 @@ impl<'c> Boxes<'c> {
         let mut usable: Vec<_> = usable.map(|(id, member)| (id, member.host.capacity)).collect();
         usable.sort_by_key(|(_, capacity)| size(*capacity));
         let (pool, cpus) =
-            (ledger.pool(), usable.iter().map(|(_, capacity)| f64::from(capacity.cpus)));
+            (ledger.total_capacity(), usable.iter().map(|(_, capacity)| f64::from(capacity.cpus)));
         Self {
             usable_fraction: cpus.sum::<f64>() / f64::from(pool.cpus.max(1)),
             usable,
@@ -69,8 +69,8 @@ impl Fit {
     }
 
     /// What others must leave alone so that the candidate can start then.
-    pub fn keep(&self, candidate: &Candidate, ledger: &Ledger) -> Keep {
-        let (mut keep, policy) = (Keep::default(), ledger.policy());
+    pub fn keep(&self, candidate: &Candidate, ledger: &Ledger) -> SetAside {
+        let (mut keep, policy) = (SetAside::default(), ledger.policy());
         let span = self.start..self.start + candidate.shape.length(policy);
         candidate.shape.claims(&self.parts, policy).for_each(|claim| keep.add(claim, span.clone()));
         keep
@@ -79,7 +79,7 @@ impl Fit {
 
 impl<'a> Pool<'a> {
     pub fn new(ledger: &'a Ledger, boxes: &'a Boxes<'a>) -> Self {
-        let (kept, free) = (Kept::all(ledger, boxes), boxes.free(ledger).collect());
+        let (kept, free) = (Headroom::all(ledger, boxes), boxes.free(ledger).collect());
         Self { ledger, timeline: Timeline::new(ledger), kept, boxes, free }
     }
 
@@ -111,18 +111,23 @@ impl<'a> Pool<'a> {
         })
     }
 
-    pub fn earliest(&self, candidate: &Candidate, ahead: &[&Keep]) -> Option<Fit> {
+    pub fn earliest(&self, candidate: &Candidate, ahead: &[&SetAside]) -> Option<Fit> {
         self.fit_by(candidate, NEVER, ahead)
     }
 
-    pub fn fit_now(&self, candidate: &Candidate, ahead: &[&Keep]) -> Option<Fit> {
+    pub fn fit_now(&self, candidate: &Candidate, ahead: &[&SetAside]) -> Option<Fit> {
         self.fit_by(candidate, self.ledger.now(), ahead)
     }
 
     /// The earliest fit up to `latest` that delays no booking, takes nothing that is kept for
     /// others, and leaves alone what the jobs `ahead` are waiting for.
-    pub fn fit_by(&self, candidate: &Candidate, latest: Timestamp, ahead: &[&Keep]) -> Option<Fit> {
-        let against = Kept::against(&self.kept, candidate, self.ledger);
+    pub fn fit_by(
+        &self,
+        candidate: &Candidate,
+        latest: Timestamp,
+        ahead: &[&SetAside],
+    ) -> Option<Fit> {
+        let against = Headroom::against(&self.kept, candidate, self.ledger);
         let keeps: Vec<_> =
             against.iter().map(|kept| &kept.keep).chain(ahead.iter().copied()).collect();
         self.fit_beside(candidate, latest, &keeps)
@@ -132,11 +137,11 @@ impl<'a> Pool<'a> {
         &self,
         candidate: &Candidate,
         latest: Timestamp,
-        keeps: &[&Keep],
+        keeps: &[&SetAside],
     ) -> Option<Fit> {
         let (shape, policy, nodes) = (&candidate.shape, self.ledger.policy(), candidate.nodes());
         let refund =
-            candidate.booking.as_ref().map(|booking| Keep::refund(self.ledger, shape, booking));
+            candidate.booking.as_ref().map(|booking| SetAside::refund(self.ledger, shape, booking));
         let keeps: Vec<_> = keeps.iter().copied().chain(&refund).collect();
         let (length, mut start) = (shape.length(policy), self.ledger.now());
         // For each box, a time before which it has no room.

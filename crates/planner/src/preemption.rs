@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use rota_ledger::{Command, Dismissal, Grant, Ledger, Meter, Part, Shape, Taker, Yield};
+use rota_ledger::{Command, Grant, Ledger, Meter, Part, Requeueing, Shape, Taker, Yield};
 use rota_model::{GrantId, JobId, Measure, Memory, Timestamp};
 
 use crate::candidate::Candidate;
@@ -120,8 +120,7 @@ impl Pass<'_> {
     /// Those that preempt, in the usual order, and then those that take turns, by their wait.
     fn claimants(&self, alarm: &Alarm) -> Vec<Claimant> {
         let (ledger, policy) = (&*self.ledger, self.ledger.policy());
-        let rule =
-            |it: &Candidate| policy.class(it.shape.class.as_ref()).map(|class| &class.preemption);
+        let rule = |it: &Candidate| it.shape.preemption(policy);
         let preempts =
             |at: &usize| rule(&self.candidates[*at]).is_some_and(|it| !it.preempts.is_empty());
         let mut first: Vec<_> = (0..self.candidates.len()).filter(preempts).collect();
@@ -145,8 +144,9 @@ impl Pass<'_> {
 
     fn make_room(&mut self, job: JobId, alarm: &Alarm) -> bool {
         let Some(at) = self.candidates.iter().position(|it| it.job == job) else { return false };
-        let is_under_way =
-            |(_, grant): (_, &Grant)| grant.dismissal.as_ref().is_some_and(|it| it.to == Some(job));
+        let is_under_way = |(_, grant): (_, &Grant)| {
+            grant.requeueing.as_ref().is_some_and(|it| it.to == Some(job))
+        };
         if self.candidates[at].booking.is_some() && self.ledger.grants().any(is_under_way) {
             return false;
         }
@@ -216,7 +216,7 @@ impl Pass<'_> {
         victims.first()?;
 
         let mut trial = ledger.clone();
-        victims.iter().for_each(|victim| trial.lift(victim, Yield::Turn));
+        victims.iter().for_each(|victim| trial.suspend_on_draft(victim, Yield::Turn));
         let squeeze = |part: Part| {
             part.squeezed_into(shape, trial.free(&Meter::Box(part.node, Measure::Memory)))
         };
@@ -227,8 +227,7 @@ impl Pass<'_> {
     /// Without a bound every waiting job would start, and none would get far.
     fn has_turn_to_give(&self, candidate: &Candidate, part: &Part) -> bool {
         let (ledger, meter) = (&*self.ledger, Meter::Box(part.node, Measure::Cpus));
-        let rule =
-            ledger.policy().class(candidate.shape.class.as_ref()).map(|class| &class.preemption);
+        let rule = candidate.shape.preemption(ledger.policy());
         rule.filter(|rule| rule.slice.is_some()).is_none_or(|rule| {
             let waiting: u64 = ledger.returns_on(&meter).map(|(.., cpus)| cpus).sum();
             ledger.used(&meter) + waiting + u64::from(part.charge.cpus)
@@ -272,7 +271,7 @@ impl Pass<'_> {
         let (mut trial, mut latest) = (ledger.clone(), None);
         for &id in &victims {
             let eviction = ledger.eviction_of(ledger.grant(id)?)?;
-            trial.dismiss_grant(id, Dismissal { eviction, to: None, again: None });
+            trial.requeue_grant(id, Requeueing { eviction, to: None, again: None });
             latest = latest.max(Some(trial.grant(id)?.until));
         }
         let fit = self.fit_on(&trial, &candidate.confined_to(&parts, |part| part), latest?)?;
@@ -314,6 +313,6 @@ impl Pass<'_> {
 
 fn priority_cost(grant: &Grant, ledger: &Ledger) -> f64 {
     let policy = ledger.policy();
-    let own = policy.class(grant.shape.class.as_ref()).map_or(0, |class| class.priority);
+    let own = grant.shape.class_in(policy).map_or(0, |class| class.priority);
     PRIORITY_COST * policy.classes.iter().filter(|class| class.priority < own).count() as f64
 }

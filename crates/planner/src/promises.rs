@@ -58,7 +58,9 @@ impl Pass<'_> {
         let has_boxes = booking.parts.iter().all(|part| candidate.can_use(part));
         let (job, is_due, is_promise) =
             (candidate.job, booking.start <= now, booking.promise().is_some());
-        if has_boxes && is_due && self.settle(at, &Fit { start: now, parts: booking.parts.clone() })
+        if has_boxes
+            && is_due
+            && self.start_or_book(at, &Fit { start: now, parts: booking.parts.clone() })
         {
             return;
         }
@@ -72,12 +74,12 @@ impl Pass<'_> {
             && !self.is_behind_endless_task(booking)
             && let Some(later) = fit_later().filter(|later| later.start > booking.start)
         {
-            self.settle(at, &later);
+            self.start_or_book(at, &later);
             return;
         }
         match fit {
             Some(fit) if fit.start < booking.start || is_due || !has_boxes => {
-                _ = self.settle(at, &fit)
+                _ = self.start_or_book(at, &fit)
             }
             None if !is_promise && !has_boxes => {
                 self.decide(Command::Void { job, absent: None });
@@ -100,18 +102,19 @@ impl Pass<'_> {
             let standings = self.standings();
             let starving = self.candidates.iter().enumerate().filter(|(_, it)| is_starving(it));
             let (entitled, over): (Vec<_>, Vec<_>) = starving.partition(|(_, it)| {
-                standings[it.rival].may_book(now.since(it.since), it.starves_at.since(it.since))
+                standings[it.competitor]
+                    .may_book(now.since(it.since), it.starves_at.since(it.since))
             });
             let Some((at, candidate)) =
                 entitled.into_iter().min_by_key(|(_, it)| (it.since, it.job))
             else {
-                if over.iter().any(|(_, it)| standings[it.rival].has_just_run()) {
+                if over.iter().any(|(_, it)| standings[it.competitor].has_just_run()) {
                     self.wake_at(now + TURN);
                 }
                 return;
             };
             let fit = self.pool().earliest(candidate, &[]);
-            if !fit.is_some_and(|fit| self.settle(at, &fit)) {
+            if !fit.is_some_and(|fit| self.start_or_book(at, &fit)) {
                 self.candidates.swap_remove(at);
             }
         }

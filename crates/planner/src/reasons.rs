@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rota_ledger::{
-    Cell, Claim, Command, Grant, HORIZON, Job, Keep, Ledger, Meter, Part, Shape, Taker,
+    Cell, Claim, Command, Grant, HORIZON, Job, Ledger, Member, Meter, Part, SetAside, Shape, Taker,
 };
-use rota_model::{Demand, Figure, JobId, Measure, Order, Outlook, Reason, TaskSet, Timestamp};
+use rota_model::{
+    Cards, Demand, Figure, JobId, Measure, NodeId, Order, Outlook, Reason, TaskSet, Timestamp,
+};
 
 use crate::candidate::Candidate;
 use crate::forecast::forecast;
-use crate::kept::Kept;
+use crate::headroom::Headroom;
 use crate::pass::{Cluster, Pass};
 use crate::pool::{Boxes, Pool};
 
@@ -79,12 +81,14 @@ impl Reasons {
             _ if tasks.is_empty() => Reason::Held,
             _ if job.is_early => Reason::Early,
             (_, Some(most)) if job.is_throttled() => Reason::Throttled { most },
-            _ => {
-                let known = self.booked.get(&job.id).or_else(|| self.by_shape.get(&job.shape));
-                return known.cloned().unwrap_or_else(|| self.obstacle_out_of_view(job));
-            }
+            _ => return self.obstacle_in_line(job),
         };
         (reason, Vec::new())
+    }
+
+    fn obstacle_in_line(&self, job: &Job) -> Obstacle {
+        let known = self.booked.get(&job.id).or_else(|| self.by_shape.get(&job.shape));
+        known.cloned().unwrap_or_else(|| self.obstacle_out_of_view(job))
     }
 
     /// What each kind of job that could start is waiting for, and how many tasks it has.
@@ -95,11 +99,7 @@ impl Reasons {
                 >= demand.nodes as usize
         };
         let lack = |job: &Job, tasks: u64| {
-            let known = self.booked.get(&job.id).or_else(|| self.by_shape.get(&job.shape));
-            let topic = known.map_or_else(
-                || self.obstacle_out_of_view(job).0.topic(),
-                |(reason, _)| reason.topic(),
-            );
+            let topic = self.obstacle_in_line(job).0.topic();
             (
                 Cell::of(&job.shape, None),
                 Figure::Lacked(topic.into(), has_idle_cpus(&job.shape.demand)),
@@ -132,9 +132,9 @@ impl Reasons {
             estimate: forecast(ledger.clone(), &self.cluster, job.id, task),
             endless: self.endless_before(job),
             has_no_victim: !meters.is_empty()
-                && ledger
-                    .policy()
-                    .class(job.shape.class.as_ref())
+                && job
+                    .shape
+                    .class_in(ledger.policy())
                     .is_some_and(|it| !it.preemption.preempts.is_empty()),
             outbid_by: (ledger.policy().order == Order::Value)
                 .then(|| self.ranks.get(&job.shape).copied().unwrap_or(self.ranks.len() as u32))
@@ -193,11 +193,11 @@ fn measure(ledger: &Ledger, meter: &Meter) -> Measure {
 fn obstacle<'k>(
     pool: &Pool<'_>,
     candidate: &Candidate,
-    ahead: impl Iterator<Item = (JobId, &'k Keep)>,
+    ahead: impl Iterator<Item = (JobId, &'k SetAside)>,
 ) -> Obstacle {
     let (ledger, shape) = (pool.ledger, &candidate.shape);
     let is_for_it = |(_, grant): &(_, &Grant)| {
-        grant.dismissal.as_ref().is_some_and(|it| it.to == Some(candidate.job))
+        grant.requeueing.as_ref().is_some_and(|it| it.to == Some(candidate.job))
     };
     if let Some((_, grant)) =
         candidate.booking.as_ref().and_then(|_| ledger.grants().find(is_for_it))
@@ -214,9 +214,18 @@ fn obstacle<'k>(
         return (Reason::NoSeats(name.clone(), trouble), Vec::new());
     }
     if !candidate.is_possible(ledger) {
+        let would_suit = |(node, cards): (&NodeId, &Cards)| {
+            ledger.member(*node).is_some_and(|Member { host, .. }| {
+                let suitable = shape.demand.card.among(&host.cards);
+                shape.offer(host, ledger.policy()).is_ok()
+                    && suitable.iter().any(|at| cards.contains(at))
+            })
+        };
         let reason = match ledger.check_feasible(shape) {
             Err(refusal) => Reason::Impossible(refusal.into()),
-            Ok(()) if shape.demand.gpus > 0 && !pool.boxes.cluster.withheld.is_empty() => {
+            Ok(())
+                if shape.demand.gpus > 0 && pool.boxes.cluster.withheld.iter().any(would_suit) =>
+            {
                 Reason::CardsWithheld
             }
             Ok(()) if shape.shunned.is_empty() => Reason::NoBoxUp,
@@ -318,10 +327,10 @@ fn shortage(
 fn in_the_way<'k>(
     pool: &Pool<'_>,
     candidate: &Candidate,
-    ahead: impl Iterator<Item = (JobId, &'k Keep)>,
+    ahead: impl Iterator<Item = (JobId, &'k SetAside)>,
 ) -> Reason {
     let (ledger, now) = (pool.ledger, pool.ledger.now());
-    let kept = Kept::against(&pool.kept, candidate, ledger);
+    let kept = Headroom::against(&pool.kept, candidate, ledger);
     let mut causes: Vec<_> = kept.into_iter().map(|kept| (kept.reason(), &kept.keep)).collect();
     ahead.for_each(|(job, keep)| causes.push((Reason::Behind(job), keep)));
     let keeps: Vec<_> = causes.iter().map(|(_, keep)| *keep).collect();

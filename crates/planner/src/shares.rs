@@ -69,7 +69,7 @@ fn is_at_own_limit(ledger: &Ledger, candidate: &Candidate) -> bool {
 }
 
 impl Pass<'_> {
-    /// One for each of the pass's rivals.
+    /// One for each of the pass's competitors.
     pub(crate) fn standings(&self) -> Vec<Standing> {
         let (ledger, policy) = (&*self.ledger, self.ledger.policy());
         let standing = |(user, is_special): &(Arc<str>, bool)| {
@@ -87,10 +87,13 @@ impl Pass<'_> {
                 ..Standing::default()
             })
         };
-        let mut standings: Vec<_> =
-            self.rivals.iter().map(|rival| standing(rival).unwrap_or_default()).collect();
+        let mut standings: Vec<_> = self
+            .competitors
+            .iter()
+            .map(|competitor| standing(competitor).unwrap_or_default())
+            .collect();
         for candidate in &self.candidates {
-            let standing = &mut standings[candidate.rival];
+            let standing = &mut standings[candidate.competitor];
             standing.booked +=
                 candidate.booking.as_ref().map_or(0.0, |booking| booking.width.dominant.fraction());
             if policy.limits.is_empty() || !is_at_own_limit(ledger, candidate) {
@@ -101,11 +104,11 @@ impl Pass<'_> {
 
         let mut weights = [0.0; 2];
         for (standing, (_, is_special)) in
-            standings.iter().zip(&self.rivals).filter(|(it, _)| it.backlog > 0)
+            standings.iter().zip(&self.competitors).filter(|(it, _)| it.backlog > 0)
         {
             weights[usize::from(*is_special)] += standing.weight;
         }
-        for (standing, (_, is_special)) in standings.iter_mut().zip(&self.rivals) {
+        for (standing, (_, is_special)) in standings.iter_mut().zip(&self.competitors) {
             let own = if standing.backlog == 0 { standing.weight } else { 0.0 };
             let fraction = standing.weight / (weights[usize::from(*is_special)] + own);
             let is_over =
@@ -121,10 +124,13 @@ impl Pass<'_> {
 pub fn shares(ledger: &Ledger, cluster: &Cluster) -> Vec<ShareView> {
     let mut copy = ledger.clone();
     let pass = Pass::new(&mut copy, cluster);
-    let rivals =
-        pass.rivals.iter().zip(pass.standings()).filter(|(_, standing)| standing.backlog > 0);
-    let dues: BTreeMap<&str, _> =
-        rivals.map(|((user, _), standing)| (&**user, standing.due)).collect();
+    let competitors =
+        pass.competitors.iter().zip(pass.standings()).filter(|(_, standing)| standing.backlog > 0);
+    // A user may wait in two lines, for plain CPUs and for more. The lesser share is shown.
+    let mut dues = BTreeMap::<&str, f64>::new();
+    for ((user, _), Standing { due, .. }) in competitors {
+        dues.entry(user).and_modify(|least| *least = least.min(due)).or_insert(due);
+    }
     let counts = |tally: &Tally| {
         let count = |state| tally.get(&state).copied().unwrap_or(0);
         [count(JobState::Running) + count(JobState::Suspended), count(JobState::Pending)]

@@ -132,10 +132,8 @@ impl Pass<'_> {
         order.sort_by(|a, b| b.density(horizon).total_cmp(&a.density(horizon)));
         let rest = order.split_off(SEARCHED.min(order.len()));
 
-        let grants = ledger
-            .grants()
-            .map(|(_, grant)| grant)
-            .filter(|it| it.suspension.is_none() && !it.is_spent && order.len() > 1);
+        let grants =
+            ledger.grants().map(|(_, grant)| grant).filter(|it| it.is_running() && order.len() > 1);
         let mut running: Vec<_> = grants
             .map(|it| {
                 (hours(likely_end(ledger, it).since(ledger.now())), it.width.plain.fraction())

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rota_ledger::Ledger;
 use rota_model::{Demand, Figure, Host, Policy, Resources, Subject, Timestamp};
-use rota_replay::{Record, Replay, Trace};
+use rota_replay::{Replay, Trace, TraceJob};
 
 const JOBS: u32 = 1_000_000;
 const YEAR: Duration = Duration::from_hours(24 * 365);
@@ -12,13 +12,13 @@ const YEAR: Duration = Duration::from_hours(24 * 365);
 fn main() {
     let (mut rng, size) =
         (fastrand::Rng::with_seed(1), Resources { cpus: 16, memory_bytes: 64 << 30, gpus: 0 });
-    let job = |number: u32| Record {
+    let job = |number: u32| TraceJob {
         number: number.into(),
         user: format!("user{}", rng.u32(..40)).into(),
         submit: Timestamp(0) + YEAR / JOBS * number,
         run_time: Duration::from_secs(rng.u64(1..3000)),
         demand: Demand { cpus: Some(1 << rng.u32(..4)), ..Demand::default() },
-        ..Record::default()
+        ..TraceJob::default()
     };
     let boxes = (0..20).map(|at| Host::imagined(&format!("n{at}"), size)).collect();
     let trace = Trace { boxes, jobs: (0..JOBS).map(job).collect(), ..Trace::default() };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rota_model::{Credits, Demand, Host, Policy, Resources, Timestamp, Worth};
-use rota_replay::{Record, Replay, Trace};
+use rota_replay::{Replay, Trace, TraceJob};
 
 const ORDERS: [&str; 3] = ["value", "arrival", "fair"];
 const PRICE_PER_CPU_HOUR: f64 = 1.0;
@@ -37,7 +37,7 @@ fn workload(seed: u64, cpus: u32, jobs: i64, load: f64) -> Result<Trace> {
         };
         let [submit, run_time, limit] =
             [now, time, limit].map(|seconds| Duration::from_secs(seconds as u64));
-        trace.jobs.push(Record {
+        trace.jobs.push(TraceJob {
             number,
             user: rng.i64(..).rem_euclid(8).to_string().into(),
             submit: Timestamp(0) + submit,
@@ -45,7 +45,7 @@ fn workload(seed: u64, cpus: u32, jobs: i64, load: f64) -> Result<Trace> {
             limit: Some(limit),
             demand: Demand { cpus: Some(width as u32), ..Demand::default() },
             worth: Some(worth),
-            ..Record::default()
+            ..TraceJob::default()
         });
         now += rng.f64() * 2.0 * width * time / f64::from(cpus) / load;
     }
@@ -53,7 +53,7 @@ fn workload(seed: u64, cpus: u32, jobs: i64, load: f64) -> Result<Trace> {
 }
 
 /// None if the job has expired by then.
-fn earnings(job: &Record, start: Timestamp) -> Option<f64> {
+fn earnings(job: &TraceJob, start: Timestamp) -> Option<f64> {
     let worth = job.worth?;
     let price =
         PRICE_PER_CPU_HOUR * f64::from(job.demand.least_cpus()) * job.run_time.as_secs_f64()

@@ -12,4 +12,4 @@ mod trace;
 pub use replay::{Replay, Run};
 pub use sacct::{SACCT_COMMAND, SacctError};
 pub use swf::SwfError;
-pub use trace::{Record, Trace};
+pub use trace::{Trace, TraceJob};

@@ -14,7 +14,7 @@ use rota_model::{
 };
 use rota_planner::{Cluster, plan};
 
-use crate::{Record, Trace};
+use crate::{Trace, TraceJob};
 
 /// What became of a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,8 +30,8 @@ pub struct Run {
 
 impl Run {
     /// With the time that it lost by giving way.
-    pub fn wait(&self, job: &Record) -> Option<Duration> {
-        Some(self.stretches.last()?.end.since(job.submit).saturating_sub(job.run_time))
+    pub fn wait(&self, job: &TraceJob) -> Option<Duration> {
+        Some(self.stretches.last()?.end.since(job.submit).saturating_sub(self.done))
     }
 }
 
@@ -118,17 +118,17 @@ impl<'a> Replay<'a> {
             let node =
                 if let Ok(Outcome::Admitted(node)) = verdict { node } else { Ledger::FOUNDER };
             let _ = self.ask(
-                &Record::default(),
+                &TraceJob::default(),
                 Action::Invite { secret, valid_for: Duration::from_secs(1) },
             );
             let _ = self.ledger.execute(&Command::Announce { node, host: host.clone() });
             self.cluster.ready.insert(node);
         }
         self.cluster.voters = 1;
-        let _ = self.ask(&Record::default(), Action::SetPolicy(policy.into()));
+        let _ = self.ask(&TraceJob::default(), Action::SetPolicy(policy.into()));
     }
 
-    fn ask(&mut self, job: &Record, action: Action) -> Verdict {
+    fn ask(&mut self, job: &TraceJob, action: Action) -> Verdict {
         self.requests += 1;
         let caller =
             Caller { user: job.user.to_string(), groups: job.groups.to_vec(), is_admin: true };
@@ -139,7 +139,7 @@ impl<'a> Replay<'a> {
         })
     }
 
-    fn submit(&mut self, job: &Record) -> Verdict {
+    fn submit(&mut self, job: &TraceJob) -> Verdict {
         let files = Io::Files { output: OutputPattern::default_for(false), error: None };
         let spec = JobSpec {
             demand: job.demand.clone(),
@@ -230,7 +230,7 @@ impl<'a> Replay<'a> {
 
     fn finish(&mut self, id: GrantId, is_done: bool) {
         let Some((grant, at)) = self.ledger.grant(id).zip(self.running.remove(&id)) else { return };
-        if grant.dismissal.as_ref().is_some_and(|it| it.eviction.checkpoint.is_none()) {
+        if grant.requeueing.as_ref().is_some_and(|it| it.eviction.checkpoint.is_none()) {
             self.runs[at].done = Duration::ZERO;
         }
         grant.parts.iter().for_each(|part| {

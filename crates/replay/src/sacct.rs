@@ -6,7 +6,7 @@ use std::io::{self, BufRead};
 use rota_model::units::{parse_duration, parse_size};
 use rota_model::{Demand, Memory, Timestamp};
 
-use crate::{Record, Trace};
+use crate::{Trace, TraceJob};
 
 pub const SACCT_COMMAND: &str = "sacct -aXP -S 2027-01-01 -o JobID,User,Submit,Eligible,Start,End,Timelimit,Partition,AllocTRES";
 const NEEDED: [&str; 4] = ["user", "submit", "start", "end"];
@@ -43,7 +43,7 @@ impl Trace {
                 let record = record(&row).filter(|_| line.trim().split('|').count() == names.len());
                 trace.skipped += usize::from(record.is_none());
                 trace.jobs.extend(
-                    record.map(|record| Record { number: trace.jobs.len() as i64 + 1, ..record }),
+                    record.map(|record| TraceJob { number: trace.jobs.len() as i64 + 1, ..record }),
                 );
             }
         }
@@ -52,7 +52,7 @@ impl Trace {
     }
 }
 
-fn record(row: &BTreeMap<&str, &str>) -> Option<Record> {
+fn record(row: &BTreeMap<&str, &str>) -> Option<TraceJob> {
     let time = |name| {
         let time = row
             .get(name)?
@@ -97,7 +97,7 @@ fn record(row: &BTreeMap<&str, &str>) -> Option<Record> {
         .and_then(|text| parse_duration(text).ok())
         .filter(|limit| !limit.is_zero());
     let run_time = time("end").filter(|end| *end >= start)?.since(start);
-    Some(Record {
+    Some(TraceJob {
         user: (*row.get("user")?).into(),
         class: row.get("partition").and_then(|name| name.parse().ok()),
         run_time: run_time.min(limit.unwrap_or(run_time)),
@@ -105,7 +105,7 @@ fn record(row: &BTreeMap<&str, &str>) -> Option<Record> {
         submit,
         limit,
         demand,
-        ..Record::default()
+        ..TraceJob::default()
     })
 }
 

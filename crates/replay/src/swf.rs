@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rota_model::{Demand, Host, Memory, Resources, Timestamp, limits};
 
-use crate::{Record, Trace};
+use crate::{Trace, TraceJob};
 
 const FIELDS: usize = 18;
 const LINE_BYTES: u64 = 64 << 10;
@@ -40,7 +40,7 @@ impl Trace {
             if let Some(header) = line.strip_prefix(';') {
                 cpus = machine_size(header).unwrap_or(cpus);
             } else if !line.is_empty() || bytes.len() as u64 == LINE_BYTES {
-                trace.jobs.extend(Record::new(fields(line).ok_or(SwfError::Malformed(number))?));
+                trace.jobs.extend(TraceJob::new(fields(line).ok_or(SwfError::Malformed(number))?));
                 records += 1;
             }
         }
@@ -111,7 +111,7 @@ fn fields(line: &str) -> Option<[i64; FIELDS]> {
     numbers.collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
-impl Record {
+impl TraceJob {
     fn new(fields: [i64; FIELDS]) -> Option<Self> {
         let [number, submit, waited, ran, allocated, _, _, requested, limit, _, _, user, ..] =
             fields;

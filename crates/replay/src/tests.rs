@@ -3,7 +3,7 @@ use std::time::Duration;
 use rota_ledger::Ledger;
 use rota_model::{Demand, Figure, Host, JobState, Measure, Policy, Resources, Subject, Timestamp};
 
-use crate::{Record, Replay, Trace};
+use crate::{Replay, Trace, TraceJob};
 
 fn host(name: &str) -> Host {
     Host::imagined(name, Resources { cpus: 4, memory_bytes: 8 << 30, gpus: 0 })
@@ -15,14 +15,14 @@ fn license_bound() -> Trace {
     let job = |number: i64| {
         let licenses =
             (number % 2 == 0).then(|| ("matlab".parse().unwrap(), 1)).into_iter().collect();
-        Record {
+        TraceJob {
             number,
             user: ["ana", "bo", "cy"][rng.usize(..3)].into(),
             submit: Timestamp(0) + Duration::from_mins(number as u64 * 60 + rng.u64(..60)),
             run_time: Duration::from_mins(rng.u64(10..440)),
             limit: Some(Duration::from_hours(8)),
             demand: Demand { licenses, ..Demand::default() },
-            ..Record::default()
+            ..TraceJob::default()
         }
     };
     Trace {
@@ -76,14 +76,14 @@ fn an_exported_history_has_the_same_waits_under_its_own_policy() {
 
 #[test]
 fn a_requeued_job_loses_its_work_unless_it_checkpoints() {
-    let job = |number, hours| Record {
+    let job = |number, hours| TraceJob {
         number,
         user: "ana".into(),
         submit: Timestamp(0) + Duration::from_hours(number as u64),
         run_time: Duration::from_hours(hours),
         limit: Some(Duration::from_hours(hours)),
         demand: Demand { cpus: Some(4), ..Demand::default() },
-        ..Record::default()
+        ..TraceJob::default()
     };
     let trace =
         Trace { boxes: vec![host("a")], jobs: vec![job(0, 9), job(3, 1)], ..Trace::default() };
@@ -142,4 +142,14 @@ fn jobs_are_forgotten_by_the_ledgers_age_and_not_by_its_clock() {
     let ledger = Replay::run_on(Ledger::default(), &trace, policy.try_into().unwrap()).ledger;
     assert!((18 * 24..21 * 24).contains(&ledger.forgotten_jobs()), "{}", ledger.forgotten_jobs());
     assert!(ledger.at(ledger.now() + Duration::from_hours(24 * 300)).forgotten_jobs() < 22 * 24);
+}
+
+#[test]
+fn a_job_that_a_class_cuts_short_has_waited_all_the_same() {
+    let hours = Duration::from_hours;
+    let demand = Demand { cpus: Some(4), ..Demand::default() };
+    let job = TraceJob { user: "ana".into(), run_time: hours(10), demand, ..TraceJob::default() };
+    let trace = Trace { boxes: vec![host("a")], jobs: vec![job; 2], ..Trace::default() };
+    let policy = "[[class]]\nname = 'all'\nmax_time = '1h'".to_owned().try_into().unwrap();
+    assert_eq!(waits(&trace, policy), [hours(0), hours(1)]);
 }

@@ -8,7 +8,7 @@ use rota_model::{Demand, Host, Name, Timestamp, Worth};
 pub struct Trace {
     pub boxes: Vec<Host>,
     /// In order of arrival.
-    pub jobs: Vec<Record>,
+    pub jobs: Vec<TraceJob>,
     /// How many of the source's records could not be used.
     pub skipped: usize,
     /// Its times are whole seconds, and a schedule's must be too.
@@ -17,7 +17,7 @@ pub struct Trace {
 
 /// One task.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Record {
+pub struct TraceJob {
     pub number: i64,
     pub user: Arc<str>,
     pub groups: Arc<[String]>,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rota_replay::Record;
+use rota_replay::TraceJob;
 use serde::Serialize;
 
 use crate::{percent, span};
@@ -60,7 +60,7 @@ impl Change {
 
 impl Comparison {
     /// Each job has a wait in both lists, or None if it never starts.
-    pub fn new(jobs: &[Record], before: &[Option<Duration>], after: &[Option<Duration>]) -> Self {
+    pub fn new(jobs: &[TraceJob], before: &[Option<Duration>], after: &[Option<Duration>]) -> Self {
         let (mut total, mut users) =
             (Change { name: "all".into(), ..Change::default() }, BTreeMap::new());
         let (mut only_before, mut only_after, mut never) = (0, 0, 0);

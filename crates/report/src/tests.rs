@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use jiff::tz::{Offset, TimeZone};
 use rota_model::{Figure, Figures, JobState, Measure, Report, Subject, Timestamp};
-use rota_replay::Record;
+use rota_replay::TraceJob;
 
 use crate::{Comparison, Summary, percent, span};
 
@@ -67,7 +67,7 @@ fn hours_fall_on_the_local_weekday() {
 #[test]
 fn a_comparison_names_who_gains_and_counts_who_cannot_start() {
     let jobs =
-        ["ana", "bo", "bo", "cy"].map(|user| Record { user: user.into(), ..Record::default() });
+        ["ana", "bo", "bo", "cy"].map(|user| TraceJob { user: user.into(), ..TraceJob::default() });
     let [before, after] =
         [[Some(0), Some(60), Some(30), Some(9)], [Some(15), Some(0), Some(0), None]]
             .map(|it| it.map(|it| it.map(Duration::from_mins)));

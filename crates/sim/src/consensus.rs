@@ -8,7 +8,7 @@ use fastrand::Rng;
 use rota_ledger::testing::name;
 use rota_ledger::{Applied, Batch, Command, Ledger, Verdict};
 use rota_model::{Feature, NodeId, Sample, Timestamp};
-use rota_planner::{Cluster, Watch, agreed_time, census, plan};
+use rota_planner::{Cluster, LeaseWatch, agreed_time, census, plan};
 
 use crate::TICK;
 use crate::audit::SEATS;
@@ -37,7 +37,7 @@ pub struct Office {
     began: Duration,
     age: Duration,
     time: Timestamp,
-    watch: Watch,
+    watch: LeaseWatch,
     heard: BTreeMap<NodeId, Duration>,
     draft: Ledger,
     in_flight: VecDeque<(Batch, Vec<Option<u64>>)>,
@@ -109,7 +109,7 @@ impl Raft {
             began: now,
             age: draft.age(),
             time: draft.now(),
-            watch: Watch::default(),
+            watch: LeaseWatch::default(),
             heard: BTreeMap::new(),
             draft,
             in_flight: VecDeque::new(),

@@ -81,7 +81,7 @@ impl Keeper {
         self.current = self.unstarted.first().map(|task| (task, 0));
         (self.progress.started, self.progress.closed) = (self.unstarted.clone(), true);
         if self.is_dismissed || !self.cancelled.is_empty() {
-            audit.count("dismissal");
+            audit.count("requeueing");
             self.progress.results.insert(TaskResult::of(Exit::Code(0)), self.unstarted.clone());
             self.kill();
         }

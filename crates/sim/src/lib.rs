@@ -60,7 +60,7 @@ mod tests {
         for event in faults.into_iter().chain([
             "range",
             "promise kept",
-            "dismissal",
+            "requeueing",
             "loan",
             "turn",
             "eviction",

@@ -193,7 +193,7 @@ impl Node {
                 Action::Suspend(id, is_suspended) => {
                     self.direct(id, |keeper| keeper.is_suspended = is_suspended)
                 }
-                Action::Evict(id) | Action::Preempt(id, _) => self.direct(id, |keeper| {
+                Action::Vacate(id) | Action::Preempt(id, _) => self.direct(id, |keeper| {
                     keeper.progress.evicted = true;
                     keeper.kill();
                 }),

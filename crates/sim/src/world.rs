@@ -215,12 +215,6 @@ impl World {
         }
         let first = self.raft.log.len() - commits.len();
         for (at, applied) in (first..).zip(commits) {
-            let verdicts = self.raft.log[at].commands.iter().zip(&applied.verdicts);
-            if verdicts.into_iter().any(|(command, verdict)| {
-                matches!((command, verdict), (Command::Expire { .. }, Ok(_)))
-            }) {
-                self.audit.count("expiry");
-            }
             for (command, _) in self.raft.log[at]
                 .commands
                 .iter()
@@ -231,6 +225,7 @@ impl World {
                     Command::Switch { taker: Taker::Job(_), .. } => "loan",
                     Command::Switch { .. } => "turn",
                     Command::Evict { .. } => "eviction",
+                    Command::ExpireLease { .. } => "expiry",
                     Command::Counted(_, census) if census.trouble.is_some() => "probe failure",
                     _ => continue,
                 });

@@ -4,6 +4,7 @@
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use rota_model::{Contact, Life, NodeId, Roster};
 use rota_transport::{
     Authority, Caller, Credentials, Expulsion, NetError, Network, NodeKey, bind, key_digest, knock,
@@ -118,4 +119,19 @@ async fn a_copy_of_a_disk_speaks_neither_beside_nor_after_its_original() {
 
     original.close().await;
     ask(copy(life(2)).open(NodeId(1), 0).await).await.unwrap();
+}
+
+#[tokio::test]
+async fn only_a_member_may_send_much_that_is_not_read() {
+    let ours = Authority::generate().unwrap();
+    let [first, second] = [(); 2].map(|()| Box::certified_by(&ours, &ours));
+    let (members, address) = (roster(1, &[&first, &second]), first.address());
+    let (_deaf, _calls) =
+        Network::start(first.socket, (NodeId(1), life(1)), &first.credentials, members.clone())
+            .unwrap();
+    let bytes = vec![0u8; 100_000];
+    let mut member = second.start(2, life(1), &members).open(NodeId(1), 0).await.unwrap();
+    member.tx.send(&bytes).await.unwrap();
+    let mut stranger = knock(&[address], first.credentials.authority()).await.unwrap();
+    assert!(stranger.tx.send(&bytes).now_or_never().is_none());
 }

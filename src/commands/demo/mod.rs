@@ -15,7 +15,7 @@ use signal_hook::iterator::Signals;
 
 use self::evidence::Evidence;
 use self::lab::{Lab, NODES, Place};
-use super::submit::submission;
+use crate::draft::submission;
 use crate::error::{Error, Result};
 use crate::show::{self, line};
 

@@ -9,10 +9,11 @@ use rota_model::Target;
 use rota_model::api::{Query, Verb};
 
 pub use self::show::reservations;
-use super::{connect, fresh, list, words};
+use super::{fresh, list, patient_client};
 use crate::error::{Error, Result};
 use crate::own::own_name;
 use crate::show::line;
+use crate::slurm::ids::parse_ids;
 
 /// Show or change jobs and nodes
 #[derive(Args)]
@@ -53,7 +54,7 @@ pub fn scontrol(words: &[OsString]) -> Result {
         None if means(word, "ping", 3) => {
             line(format_args!(
                 "Slurmctld(primary) at {} is UP",
-                fresh(connect().status())?.value.leader.unwrap_or_default()
+                fresh(patient_client().status())?.value.leader.unwrap_or_default()
             ))?;
         }
         None => {
@@ -72,13 +73,13 @@ fn targets(words: &[String]) -> Result<Vec<Target>> {
         match word.split_once('=') {
             Some((key, name)) if key.to_lowercase().ends_with("name") => {
                 let jobs = list(
-                    &mut connect(),
+                    &mut patient_client(),
                     Query { users: vec![own_name()], names: vec![name.into()], ..Query::default() },
                 )?;
                 targets.extend(jobs.iter().map(|job| Target::from(job.view.target.id)));
             }
             pair => targets.extend(
-                words::parse_ids(&[pair.map_or(word.as_str(), |(_, ids)| ids).into()])?
+                parse_ids(&[pair.map_or(word.as_str(), |(_, ids)| ids).into()])?
                     .iter()
                     .map(|id| id.target),
             ),
@@ -90,7 +91,7 @@ fn targets(words: &[String]) -> Result<Vec<Target>> {
 }
 
 fn control(verb: Verb, words: &[String]) -> Result<()> {
-    let mut client = connect();
+    let mut client = patient_client();
     for target in client.control(verb, targets(words)?)? {
         let state = fresh(client.job(target))?.value.state;
         let complaint = match verb {

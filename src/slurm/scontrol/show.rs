@@ -8,12 +8,16 @@ use rota_model::{CLUSTER_NAME, Name, Resources, Status, host_list, limits};
 
 use super::means;
 use crate::error::{Error, Result};
-use crate::show::{cluster_time, line, plain};
+use crate::show::stdout;
+use crate::show::{line, plain};
+use crate::slurm::cluster::{Cluster, Node, Partition};
+use crate::slurm::errors::no_such_job;
+use crate::slurm::filter::admits;
+use crate::slurm::ids::{names_step, parse_ids};
 use crate::slurm::job::{self, Job, Step};
-use crate::slurm::node::{Cluster, Node, Partition};
-use crate::slurm::squeue::no_such_job;
 use crate::slurm::words::{self, commas, long_span, mebibytes, or_null, time};
-use crate::slurm::{MIN_JOB_AGE, VERSION, admits, connect, fresh, list, stdout};
+use crate::slurm::{MIN_JOB_AGE, VERSION, fresh, list, patient_client};
+use crate::time::cluster_time;
 
 /// Its lines.
 type Record = Vec<String>;
@@ -48,8 +52,8 @@ pub fn show(words: &[String], is_one_line: bool) -> Result<()> {
             });
             return Ok(line(host_list::compress(&hosts))?);
         }
-        _ if means(kind, "config", 1) => return config(&Cluster::read(&mut connect())?),
-        _ => of_cluster(kind, &hosts()?, &Cluster::read(&mut connect())?)?,
+        _ if means(kind, "config", 1) => return config(&Cluster::read(&mut patient_client())?),
+        _ => of_cluster(kind, &hosts()?, &Cluster::read(&mut patient_client())?)?,
     };
     match name {
         _ if !records.is_empty() => {}
@@ -162,12 +166,10 @@ fn host_names<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
 }
 
 fn jobs(name: Option<&str>) -> Result<Vec<Record>> {
-    let targets: Vec<_> = words::parse_ids(&Vec::from_iter(name.map(String::from)))?
-        .iter()
-        .map(|id| id.target)
-        .collect();
+    let targets: Vec<_> =
+        parse_ids(&Vec::from_iter(name.map(String::from)))?.iter().map(|id| id.target).collect();
     let (ended_within, mut client) =
-        (Some(if name.is_some() { Duration::MAX } else { MIN_JOB_AGE }), connect());
+        (Some(if name.is_some() { Duration::MAX } else { MIN_JOB_AGE }), patient_client());
     let found = list(
         &mut client,
         Query { targets: targets.clone(), ended_within, with_detail: true, ..Query::default() },
@@ -176,18 +178,7 @@ fn jobs(name: Option<&str>) -> Result<Vec<Record>> {
         return Err(no_such_job(*target));
     }
     let policy = fresh(client.policy())?.value;
-    Ok(found
-        .iter()
-        .map(|it| {
-            job(
-                it,
-                job::priority(
-                    &it.view,
-                    policy.class(it.view.class.as_ref()).map_or(0, |class| class.priority),
-                ),
-            )
-        })
-        .collect())
+    Ok(found.iter().map(|it| job(it, job::priority(&it.view, &policy))).collect())
 }
 
 fn job(job: &Job, priority: i64) -> Record {
@@ -303,9 +294,9 @@ fn job(job: &Job, priority: i64) -> Record {
 }
 
 fn steps(name: Option<&str>) -> Result<Vec<Record>> {
-    let ids = words::parse_ids(&Vec::from_iter(name.map(String::from)))?;
+    let ids = parse_ids(&Vec::from_iter(name.map(String::from)))?;
     let found = list(
-        &mut connect(),
+        &mut patient_client(),
         Query {
             targets: ids.iter().map(|id| id.target).collect(),
             with_detail: true,
@@ -333,7 +324,7 @@ fn steps(name: Option<&str>) -> Result<Vec<Record>> {
     };
     let all = found.iter().flat_map(|job| job.steps().into_iter().map(move |step| (job, step)));
     Ok(all
-        .filter(|(job, step)| step.ended_at.is_none() && words::names_step(&ids, job, Some(step)))
+        .filter(|(job, step)| step.ended_at.is_none() && names_step(&ids, job, Some(step)))
         .map(|(job, step)| record(job, step))
         .collect())
 }

@@ -8,8 +8,8 @@ use rota_model::{Changes, DEFAULT_PARTITION, DEFAULT_QOS, Memory, Service, host_
 use super::{means, targets};
 use crate::error::{Error, Result};
 use crate::script::{Program, Slurm};
-use crate::slurm::sbatch::apply;
-use crate::slurm::{connect, fresh};
+use crate::slurm::submit::apply;
+use crate::slurm::{fresh, patient_client};
 
 /// Each key, with the option of `sbatch` that says the same. Of keys with one prefix, the first is meant.
 #[rustfmt::skip]
@@ -52,7 +52,7 @@ pub fn update(words: &[String]) -> Result<()> {
         let nodes = host_list::expand(nodes).map_err(|error| Error::Usage(error.to_string()))?;
         return Ok(nodes
             .into_iter()
-            .try_for_each(|node| connect().set_service(node, service.clone()))?);
+            .try_for_each(|node| patient_client().set_service(node, service.clone()))?);
     }
     let jobs = take("jobid", 3).ok_or_else(|| {
         Error::Usage("No valid entity in update command; name a JobId or a NodeName".into())
@@ -61,7 +61,7 @@ pub fn update(words: &[String]) -> Result<()> {
         text.parse::<u32>().map_err(|_| Error::Usage("ArrayTaskThrottle is a number".into()))
     });
     let throttle = throttle.transpose()?.map(|most| (most > 0).then_some(most));
-    let mut client = connect();
+    let mut client = patient_client();
     for target in targets(&[jobs.into()])? {
         let job = fresh(client.job(target))?.value;
         if job.target.index.is_some() {
@@ -81,7 +81,22 @@ pub fn update(words: &[String]) -> Result<()> {
                 .find(|(keyword, _)| means(bare, keyword, 3))
                 .ok_or_else(|| unsupported(key))?;
             let value = match *option {
+                "time"
+                    if value.starts_with(['+', '-'])
+                        && value != "-1"
+                        && job.time_limit.is_none() =>
+                {
+                    return Err(Error::Usage(format!(
+                        "job {target} has no time limit to add to; give a whole one"
+                    )));
+                }
                 "time" => shifted(job.time_limit, &value).unwrap_or(value),
+                "mincpus"
+                    if means(bare, "numcpus", 3)
+                        && let Ok(all) = value.parse::<u32>() =>
+                {
+                    all.div_ceil(job.demand.nodes.max(1)).to_string()
+                }
                 "partition" | "qos"
                     if [DEFAULT_PARTITION, DEFAULT_QOS].contains(&value.as_str()) =>
                 {
@@ -96,9 +111,11 @@ pub fn update(words: &[String]) -> Result<()> {
             Changes { throttle, ..slurm.options().map_err(Error::Usage)?.needs.into() };
         if let Some(each) = slurm.terms().bytes_per_cpu {
             changes.cpus = slurm.count("mincpus");
-            changes.memory = Some(Memory::Bytes(
-                each.saturating_mul(changes.cpus.or(job.demand.cpus).unwrap_or(1).into()),
-            ));
+            let bytes = each.saturating_mul(changes.cpus.or(job.demand.cpus).unwrap_or(1).into());
+            changes.memory = Some(if bytes == 0 { Memory::WholeBox } else { Memory::Bytes(bytes) });
+        }
+        if slurm.has("gres") && changes.gpus.is_none() {
+            changes.gpus = Some(Default::default());
         }
         if changes != Changes::default() {
             client.edit(target.id, changes)?;

@@ -13,7 +13,7 @@ use nix::libc;
 
 use crate::error::{Error, Result};
 use crate::script::Slurm;
-use crate::slurm::admits;
+use crate::slurm::filter::admits;
 use crate::slurm::job::Job;
 use crate::slurm::words::commas;
 
@@ -23,7 +23,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// A step's part on one box.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Share {
+pub struct StepPart {
     /// A position among the job's boxes.
     pub node: usize,
     pub ranks: u32,
@@ -33,7 +33,7 @@ pub struct Share {
 }
 
 /// What a step asks of a job.
-pub struct Wish {
+pub struct StepRequest {
     /// The boxes that it may use, each with the job's CPUs there.
     boxes: Vec<(usize, u32)>,
     /// On each of the boxes that it gets.
@@ -44,7 +44,7 @@ pub struct Wish {
     overcommits: bool,
 }
 
-impl Wish {
+impl StepRequest {
     pub fn new(job: &Job, slurm: &Slurm) -> Result<Self> {
         let (own, inherited, names) = (slurm.terms(), job.terms(), job.nodes());
         let (among, excluded) = (slurm.hosts("nodelist"), slurm.hosts("exclude"));
@@ -79,7 +79,7 @@ impl Wish {
             all.unwrap_or(nodes.saturating_mul(per_node.unwrap_or(1)))
         };
         let nodes = nodes.min(all);
-        crate::commands::inside::step::check_size(all)?;
+        crate::inside::step::check_size(all)?;
         let spread =
             rota_model::Terms { ranks: Some(all), ..Default::default() }.spread(nodes as usize);
         let gpus = |ranks: u32| {
@@ -110,7 +110,7 @@ impl Wish {
         &self,
         slots: Option<&Path>,
         mut on_wait: impl FnMut() -> Result<()>,
-    ) -> Result<(Vec<Share>, Option<File>)> {
+    ) -> Result<(Vec<StepPart>, Option<File>)> {
         loop {
             let file = slots
                 .filter(|_| !self.overcommits)
@@ -128,8 +128,8 @@ impl Wish {
         }
     }
 
-    fn place(&self, slots: Option<&File>) -> Option<Vec<Share>> {
-        let mut shares = Vec::<Share>::new();
+    fn place(&self, slots: Option<&File>) -> Option<Vec<StepPart>> {
+        let mut shares = Vec::<StepPart>::new();
         for &(ranks, gpus) in &self.ranks {
             let mut others = self
                 .boxes
@@ -151,7 +151,7 @@ impl Wish {
                     },
                 );
                 if cpus.0 && cards.0 {
-                    return Some(Share {
+                    return Some(StepPart {
                         node,
                         ranks,
                         cpus_per_rank,

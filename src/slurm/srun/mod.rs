@@ -12,17 +12,17 @@ use std::process::ExitCode;
 use rota_model::Target;
 
 pub use self::layout::SLOTS;
-use super::salloc::{give_up_after, patience};
-use super::sbatch::{apply, name_unless_named, rehearse, split};
-use crate::commands::inside::run::follow;
-use crate::commands::inside::step::Allocation;
-use crate::commands::submit::{Draft, default_name};
+use super::submit::{apply, name_unless_named, rehearse, split};
+use super::submit::{give_up_after, patience};
+use crate::draft::{Draft, default_name};
 use crate::error::{Error, Result};
+use crate::inside::run::follow;
+use crate::inside::step::Allocation;
 use crate::script::{Program, Slurm};
 use crate::{show, terminal};
 
 pub const INSIDE: &str = "__srun";
-/// Variables of a job that `srun` heeds, beside those that begin with `SRUN_`.
+/// The options that `srun` takes from the variables of its job.
 const IN_A_JOB: [&str; 7] =
     ["label", "mpi", "overlap", "kill-on-bad-exit", "input", "output", "error"];
 
@@ -104,7 +104,7 @@ fn allocate(slurm: Slurm, words: &[OsString], command: &[OsString]) -> Result {
     let command = if is_step { command.to_vec() } else { [&super::helper(INSIDE), words].concat() };
     let draft = Draft { command, script: None, stem: None, slurm: Some(slurm), layers: Vec::new() };
     if is_test {
-        return rehearse(draft, &mut super::connect());
+        return rehearse(draft, &mut super::patient_client());
     }
     let submit = |client: &mut _| {
         let job = draft.send(client, |client, mut submission| {
@@ -118,5 +118,5 @@ fn allocate(slurm: Slurm, words: &[OsString], command: &[OsString]) -> Result {
         });
         job.inspect(|job| give_up_after(patience, *job))
     };
-    follow(super::connect(), submit, has_terminal, false)
+    follow(super::patient_client(), submit, has_terminal, false)
 }

@@ -15,19 +15,19 @@ use rota_model::session::{Door, Step};
 use rota_model::units::parse_duration;
 use rota_model::{Exit, OutputPattern, StepRecord, Target, TaskNames, host_list};
 
-use super::layout::{SLOTS, Share, Wish};
+use super::layout::{SLOTS, StepPart, StepRequest};
 use super::pmi;
-use crate::commands::inside::attach::visit;
-use crate::commands::inside::ranks::{Rank, Ranks, Sink};
-use crate::commands::inside::step::Allocation;
 use crate::error::{Error, Result};
+use crate::inside::attach::visit;
+use crate::inside::ranks::{Rank, Ranks, Sink};
+use crate::inside::step::Allocation;
 use crate::script::{Program, Slurm};
 use crate::show::notice;
 use crate::slurm::errors::is_outage;
 use crate::slurm::job::Job;
-use crate::slurm::sbatch::apply;
+use crate::slurm::patient_client;
+use crate::slurm::submit::apply;
 use crate::slurm::words::commas;
-use crate::slurm::{connect, salloc};
 use crate::terminal;
 
 /// A job outlives its node's daemon, so its script must not fail for want of one.
@@ -35,7 +35,7 @@ const PATIENCE: Duration = Duration::from_mins(5);
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
 pub fn run(target: Target, slurm: Slurm, command: &[OsString]) -> Result {
-    let mut client = connect();
+    let mut client = patient_client();
     let job = find(&mut client, target)?;
     let is_inside = Allocation::own_target().is_some_and(|own| own.id == job.view.target.id);
     let slurm = &if is_inside { with_changed_counts(slurm, &job)? } else { slurm };
@@ -48,8 +48,8 @@ pub fn run(target: Target, slurm: Slurm, command: &[OsString]) -> Result {
     // A step inside a step would wait for its own CPUs.
     let overlaps = slurm.has("overlap") || !is_inside || env::var_os("SLURM_STEP_ID").is_some();
     let (began, mut has_told) = (Instant::now(), slurm.has("quiet"));
-    let (shares, _claims) = Wish::new(&job, slurm)?.claim(env::var_os(SLOTS).filter(|_| !overlaps).as_deref().map(Path::new), || {
-        if salloc::patience(slurm).is_some_and(|patience| began.elapsed() > patience) {
+    let (shares, _claims) = StepRequest::new(&job, slurm)?.claim(env::var_os(SLOTS).filter(|_| !overlaps).as_deref().map(Path::new), || {
+        if crate::slurm::submit::patience(slurm).is_some_and(|patience| began.elapsed() > patience) {
             return Err(Error::Usage(format!("Unable to create step for job {}: Requested nodes are busy", job.number())));
         }
         if began.elapsed() > Duration::from_secs(60) && !std::mem::replace(&mut has_told, true) {
@@ -133,7 +133,7 @@ struct Launch<'a> {
     job: &'a Job,
     slurm: &'a Slurm,
     allocation: Allocation,
-    shares: Vec<Share>,
+    shares: Vec<StepPart>,
     record: StepRecord,
     number: u32,
     is_inside: bool,
@@ -145,7 +145,7 @@ struct Place<'a> {
     local_rank: u32,
     /// A position among the step's boxes.
     node: usize,
-    share: &'a Share,
+    share: &'a StepPart,
 }
 
 impl Launch<'_> {
@@ -179,7 +179,7 @@ impl Launch<'_> {
             };
             if slurm.has("pty") {
                 let step = Step { terminal: Some(terminal::window()), ..step };
-                return visit(connect(), &spot, Door::Step(step), true).map(Exit::Code);
+                return visit(patient_client(), &spot, Door::Step(step), true).map(Exit::Code);
             }
             let errors = slurm.get("error").or(slurm.get("output"));
             let sinks = [

@@ -1,11 +1,10 @@
 //! What is left to do once the runner has exited.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::time::Duration;
 
 use rota_model::{Exit, JobState, Usage};
-use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{self};
 use tokio::time::{sleep, timeout};
 

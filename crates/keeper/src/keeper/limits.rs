@@ -6,7 +6,6 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use rota_model::JobState;
 use rota_model::units::format_duration;
-use tokio::io::AsyncReadExt;
 
 use super::Keeper;
 use crate::journal::{Note, Task};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rota_model::{Cause, Changes, GrantId, JobId, JobSpec, Moment, Refusal};
 
-use crate::{Awaited, Caller, ENDLESS, Grant, Job, Keep, Ledger, Meter, Shape, Timeline};
+use crate::{Awaited, Caller, ENDLESS, Grant, Job, Ledger, Meter, SetAside, Shape, Timeline};
 
 impl Ledger {
     pub(super) fn edit(
@@ -93,7 +93,7 @@ impl Ledger {
         self.index.set_grant(id, &old, false, &self.state.policy);
         let grant = Grant { shape, until, extensions: old.extensions.saturating_add(1), ..old };
         let obstacle = match ends[0] <= self.now() {
-            _ if grant.suspension.is_some() || grant.dismissal.is_some() => {
+            _ if grant.suspension.is_some() || grant.requeueing.is_some() => {
                 Some("it is giving way just now; try again when it runs".into())
             }
             true => Some("its time is up already".into()),
@@ -127,7 +127,7 @@ impl Ledger {
         let mut closed =
             self.reservations().filter(|(_, it)| !it.admits(&shape.user, &shape.groups));
         let (name, _) = closed.find(|(_, reservation)| {
-            !self.fits(shape, &grant.parts, now, length, &[Keep::reserved(self, reservation)])
+            !self.fits(shape, &grant.parts, now, length, &[SetAside::reserved(self, reservation)])
         })?;
         Some(format!("it would run into the reservation {name}"))
     }

@@ -9,7 +9,7 @@ use crate::{Cell, Ending, Grant, Ledger, Shape};
 
 impl Ledger {
     /// Of so many tasks of a grant, for their first time.
-    pub(super) fn tell_starts(&mut self, grant: &Grant, wait: Duration, tasks: u32) {
+    pub(super) fn count_starts(&mut self, grant: &Grant, wait: Duration, tasks: u32) {
         let total = millis(wait).saturating_mul(tasks.into());
         let cost = grant
             .shape
@@ -21,11 +21,11 @@ impl Ledger {
             (Figure::Wait, total),
             (Figure::ValueLost, cost as u64),
         ];
-        self.tell(Cell::of(&grant.shape, Some(grant.node)), entries);
+        self.count(Cell::of(&grant.shape, Some(grant.node)), entries);
     }
 
     /// Of a grant that has had its CPUs until then.
-    pub(crate) fn tell_use(&mut self, grant: &Grant, until: Timestamp) {
+    pub(crate) fn count_use(&mut self, grant: &Grant, until: Timestamp) {
         let span = self.open_span(grant.resumed_at, until);
         for part in &grant.parts {
             let seats = grant.shape.demand.licenses.iter().filter(|_| part.node == grant.node);
@@ -35,7 +35,7 @@ impl Ledger {
                     millis(span).saturating_mul((*seats).into()),
                 )
             });
-            self.tell(
+            self.count(
                 Cell::of(&grant.shape, Some(part.node)),
                 over(part.charge, span, Figure::Held).chain(seats),
             );
@@ -43,7 +43,7 @@ impl Ledger {
     }
 
     /// Of a grant that is over.
-    pub(super) fn tell_fit(&mut self, grant: &Grant, progress: &Progress) {
+    pub(super) fn count_efficiency(&mut self, grant: &Grant, progress: &Progress) {
         let (time, tasks) =
             (progress.run_time, progress.results.values().map(TaskSet::len).sum::<u32>());
         let charge: Resources = grant.parts.iter().map(|part| part.charge).sum();
@@ -65,10 +65,10 @@ impl Ledger {
             Figure::Used(Measure::Cpus),
             millis(progress.usage.cpu_time.min(time.saturating_mul(charge.cpus))),
         );
-        self.tell(Cell::of(&grant.shape, Some(grant.node)), entries.chain([cpu]));
+        self.count(Cell::of(&grant.shape, Some(grant.node)), entries.chain([cpu]));
     }
 
-    pub(super) fn tell_ending(&mut self, shape: &Shape, ending: Ending, tasks: u64) {
+    pub(super) fn count_ending(&mut self, shape: &Shape, ending: Ending, tasks: u64) {
         let (state, value) = (
             ending.result.state,
             shape.worth.as_ref().and_then(|worth| worth.value).unwrap_or_default(),
@@ -81,6 +81,6 @@ impl Ledger {
                 value.0.saturating_mul(tasks),
             ),
         ];
-        self.tell(Cell::of(shape, ending.node), entries);
+        self.count(Cell::of(shape, ending.node), entries);
     }
 }

@@ -185,7 +185,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub(super) fn dismiss(&mut self, node: NodeId) -> Result<(), Refusal> {
+    pub(super) fn remove_node(&mut self, node: NodeId) -> Result<(), Refusal> {
         ensure_current(self.member(node).is_some_and(Member::is_going))?;
         ensure_current(!self.is_busy(node))?;
         self.remove_member(node);

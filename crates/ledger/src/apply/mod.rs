@@ -1,14 +1,18 @@
-//! How commands change the ledger. Each checks all that it needs before it changes anything.
+//! How commands change the ledger. Each checks all that it needs before it changes anything, or works
+//! on a copy.
 
+mod control;
 mod dependencies;
 mod edits;
 mod figures;
 mod grants;
+mod leases;
 mod members;
 mod notices;
 mod preemption;
 mod promises;
 mod recovery;
+mod reports;
 mod requests;
 mod settings;
 mod steps;
@@ -76,7 +80,7 @@ impl Ledger {
                 return self.admit(secret, trust, newcomer, *in_place_of).map(Outcome::Admitted);
             }
             Command::Found { charter, node, newcomer } => self.found(charter, *node, newcomer)?,
-            Command::Dismiss(node) => self.dismiss(*node)?,
+            Command::RemoveNode(node) => self.remove_node(*node)?,
             Command::Pardon => self.pardon(),
             Command::Announce { node, host } => self.announce(*node, host)?,
             Command::Suspect(node) => self.suspect(*node)?,
@@ -88,13 +92,13 @@ impl Ledger {
             }
             Command::Waited(waits) => {
                 waits.iter().for_each(|(cell, it)| {
-                    self.tell(
+                    self.count(
                         cell.clone(),
                         it.iter().map(|(figure, amount)| (figure.clone(), amount)),
                     )
                 });
             }
-            Command::Lapse(job) => self.lapse(*job)?,
+            Command::ExpireJob(job) => self.lapse(*job)?,
             Command::Counted(license, census) => {
                 ensure_current(
                     self.policy().licenses.get(license).is_some_and(|it| it.probe.is_some()),
@@ -110,7 +114,7 @@ impl Ledger {
             Command::Noticed { through } => self.forget_notices(*through),
             Command::Void { job, absent } => self.void(*job, *absent)?,
             Command::ExtendLeases => self.extend_leases(),
-            Command::Expire { grant, suspicion } => self.expire(*grant, *suspicion)?,
+            Command::ExpireLease { grant, suspicion } => self.expire(*grant, *suspicion)?,
         }
         Ok(Outcome::Done)
     }
@@ -122,7 +126,7 @@ impl Ledger {
         let policy = &self.state.policy;
         self.index.refile(job.id, &Filing::default(), &Filing::of(&job, policy), policy);
         let (id, is_finished, has_endings) =
-            (job.id, job.is_finished(), !job.past.untold.is_empty());
+            (job.id, job.is_finished(), !job.past.uncounted.is_empty());
         self.state.accounts.entry(job.shape.user.clone()).or_default();
         self.state.jobs.insert(id, Arc::new(job));
         if is_finished || has_endings {
@@ -151,8 +155,8 @@ impl Ledger {
                 job.void(&booking, Cause::Withdrawn);
             }
         }
-        let (is_finished, untold) = (job.is_finished(), job.past.take_untold());
-        let untold: Vec<_> = untold.into_iter().map(|it| (job.shape.clone(), it)).collect();
+        let (is_finished, uncounted) = (job.is_finished(), job.past.take_untold());
+        let uncounted: Vec<_> = uncounted.into_iter().map(|it| (job.shape.clone(), it)).collect();
         let after = if is_finished { Filing::default() } else { Filing::of(job, policy) };
         self.index.refile(id, &before, &after, policy);
         if is_finished {
@@ -165,9 +169,9 @@ impl Ledger {
         let job = (is_news || is_watched).then(|| shared.clone());
         self.news.extend(watched.zip(job.clone()).map(|(before, job)| News::between(&before, job)));
         job.iter().filter(|_| is_news).for_each(|job| self.announce_job(job));
-        untold
+        uncounted
             .into_iter()
-            .for_each(|(shape, (ending, tasks))| self.tell_ending(&shape, ending, tasks.into()));
+            .for_each(|(shape, (ending, tasks))| self.count_ending(&shape, ending, tasks.into()));
         if is_finished {
             self.state.counters.finished_jobs += 1;
             let serial = self.state.counters.finished_jobs;

@@ -3,16 +3,14 @@
 //! A suspended task has a booking for its return, so it cannot be left suspended, and its later end
 //! must fit every promise. Each change is tried on a copy, which costs nothing.
 
-use rota_model::api::Verb;
 use rota_model::{
-    Cards, Cause, Eviction, Figure, GrantId, JobId, Measure, Memory, NodeId, Refusal, Target,
-    Timestamp,
+    Cards, Eviction, Figure, GrantId, JobId, Measure, Memory, NodeId, Refusal, Timestamp,
 };
 
 use super::ensure_current;
 use crate::{
-    Caller, Cell, Dismissal, ENDLESS, Grant, HORIZON, Keep, LEEWAY, Ledger, Meter, Suspension,
-    Taker, Timeline, Victim, Yield,
+    Cell, Grant, LEEWAY, Ledger, Meter, Requeueing, SetAside, Suspension, Taker, Timeline, Victim,
+    Yield,
 };
 
 impl Ledger {
@@ -38,15 +36,15 @@ impl Ledger {
                 None => return Err(Refusal::Outdated),
             };
             latest.push(until);
-            next.lift(victim, cause);
+            next.suspend_on_draft(victim, cause);
         }
         match taker {
             Taker::Job(placement) => next.place(placement, true)?,
             Taker::Turn(id) => {
                 let waiting = self.grant(*id).and_then(|grant| grant.suspension.as_ref());
                 ensure_current(waiting.is_some_and(|it| it.cause == Yield::Turn))?;
-                next.lift(&Victim { grant: *id, held_bytes: Vec::new() }, Yield::Turn);
-                next.take_back(*id)?;
+                next.suspend_on_draft(&Victim { grant: *id, held_bytes: Vec::new() }, Yield::Turn);
+                next.resume_grant(*id)?;
             }
         }
         for (victim, latest) in victims.iter().zip(latest) {
@@ -58,7 +56,7 @@ impl Ledger {
     }
 
     /// Takes a grant off its CPUs, or its return off the books. Only a copy may be left so.
-    pub fn lift(&mut self, victim: &Victim, cause: Yield) {
+    pub fn suspend_on_draft(&mut self, victim: &Victim, cause: Yield) {
         let Some(mut grant) = self.grant(victim.grant).cloned() else { return };
         let now = self.now();
         let suspension = match grant.suspension.take() {
@@ -81,16 +79,16 @@ impl Ledger {
         self.revise(victim.grant, grant);
     }
 
-    fn count_preemption(&mut self, grant: &mut Grant, is_for_a_job: bool) {
+    pub(super) fn count_preemption(&mut self, grant: &mut Grant, is_for_a_job: bool) {
         grant.preemptions += u32::from(is_for_a_job);
-        self.tell(
+        self.count(
             Cell::of(&grant.shape, Some(grant.node)),
             [(Figure::Preemptions, is_for_a_job.into())],
         );
     }
 
     /// At the earliest time from which it can run to its end. None if that end breaks a promise.
-    fn book_return(&mut self, id: GrantId) -> Option<Timestamp> {
+    pub(super) fn book_return(&mut self, id: GrantId) -> Option<Timestamp> {
         let (mut grant, policy) = (self.grant(id)?.clone(), self.policy());
         let suspension = grant.suspension.as_deref().filter(|it| it.due.is_none())?;
         let (timeline, mut due) = (Timeline::new(self), self.now());
@@ -102,10 +100,10 @@ impl Ledger {
             }
         };
         // Whatever it keeps, it now keeps for longer, and what it is owed comes on top of that.
-        let is_clear = |claim, from, keeps: &[&Keep]| {
+        let is_clear = |claim, from, keeps: &[&SetAside]| {
             end <= from || timeline.first_fit(&claim, from, end.since(from), keeps) == Some(from)
         };
-        let (old_end, mut longer) = (grant.until, Keep::default());
+        let (old_end, mut longer) = (grant.until, SetAside::default());
         for ((meter, _), has) in grant.holdings(policy).filter(|(_, has)| *has > 0) {
             is_clear((meter.clone(), has), old_end, &[]).then_some(())?;
             longer.add((meter, has), old_end..end);
@@ -122,10 +120,10 @@ impl Ledger {
     pub(super) fn resume(&mut self, id: GrantId) -> Result<(), Refusal> {
         let suspension = self.grant(id).and_then(|grant| grant.suspension.as_ref());
         ensure_current(suspension.is_some_and(|it| it.due.is_some()))?;
-        self.take_back(id)
+        self.resume_grant(id)
     }
 
-    fn take_back(&mut self, id: GrantId) -> Result<(), Refusal> {
+    pub(super) fn resume_grant(&mut self, id: GrantId) -> Result<(), Refusal> {
         let old = self.grant(id).ok_or(Refusal::Outdated)?;
         let suspension = old.suspension.as_deref().ok_or(Refusal::Outdated)?;
         let (now, policy, mut grant) = (self.now(), self.policy(), old.clone());
@@ -162,7 +160,7 @@ impl Ledger {
                         || timeline.first_fit(&(meter, lack), now, span, &[]) == Some(now))
             },
         );
-        ensure_current(fits && grant.dismissal.is_none())?;
+        ensure_current(fits && grant.requeueing.is_none())?;
 
         let (pause, half_life) = (now.since(suspension.since), policy.half_life);
         if let Yield::To(_) = suspension.cause {
@@ -187,7 +185,7 @@ impl Ledger {
                 grant.leaves_from(&job.shape, self.policy()).is_some_and(|from| from <= self.now()),
             )?;
             let eviction = next.eviction_of(grant).ok_or(Refusal::Outdated)?;
-            next.dismiss_grant(victim, Dismissal { eviction, to: Some(id), again: None });
+            next.requeue_grant(victim, Requeueing { eviction, to: Some(id), again: None });
         }
         next.book(id, start, sites)?;
         *self = next;
@@ -204,112 +202,12 @@ impl Ledger {
     }
 
     /// It keeps what it has until its node says that it is gone, which is then no later than its grace.
-    pub fn dismiss_grant(&mut self, id: GrantId, dismissal: Dismissal) {
+    pub fn requeue_grant(&mut self, id: GrantId, requeueing: Requeueing) {
         let Some(mut grant) = self.grant(id).cloned() else { return };
-        grant.until = grant.until.min(self.now() + dismissal.eviction.grace + LEEWAY * 2);
+        grant.until = grant.until.min(self.now() + requeueing.eviction.grace + LEEWAY * 2);
         grant.suspension.iter_mut().for_each(|suspension| suspension.due = None);
-        self.count_preemption(&mut grant, dismissal.to.is_some());
-        (grant.evicted, grant.dismissal) = (true, Some(dismissal));
+        self.count_preemption(&mut grant, requeueing.to.is_some());
+        (grant.evicted, grant.requeueing) = (true, Some(requeueing));
         self.revise(id, grant);
-    }
-
-    /// Returns whether there was anything to do. `held_bytes` is the most that a task has on a box.
-    pub(super) fn handle(
-        &mut self,
-        caller: &Caller,
-        verb: Verb,
-        target: Target,
-        held_bytes: u64,
-    ) -> Result<bool, Refusal> {
-        let Some(job) = self.job(target.id).cloned() else {
-            return if self.has_issued(target.id) {
-                Ok(false)
-            } else {
-                Err(Refusal::NoSuchJob(target))
-            };
-        };
-        job.check_access(caller)?;
-        let task = job.task_named(target)?;
-        let grants = job.grants.iter().filter_map(|id| Some((*id, self.grant(*id)?.clone())));
-        let grants: Vec<_> = grants
-            .filter(|(_, it)| task.is_none_or(|task| it.tasks.contains(task)) && !it.is_ending())
-            .collect();
-        let mut has_acted = false;
-        for (id, grant) in grants {
-            let by_hand = grant.suspension.as_deref().and_then(|it| match &it.cause {
-                Yield::ByHand { is_admin, .. } if it.due.is_none() => Some(*is_admin),
-                _ => None,
-            });
-            let is_theirs = caller.is_admin || by_hand != Some(true);
-            Refusal::invalid_unless(
-                is_theirs,
-                "an administrator has suspended the job, and only one may undo that",
-            )?;
-            match (verb, by_hand) {
-                (Verb::Suspend, None) => self.suspend_by_hand(caller, id, &grant, held_bytes)?,
-                (Verb::Resume, Some(_)) => self.release_by_hand(id, grant)?,
-                (Verb::Requeue, _) => {
-                    Refusal::invalid_unless(
-                        job.spec.requeue,
-                        "the job runs only once, as those of --no-requeue and `rota run` do",
-                    )?;
-                    let plain = Eviction { checkpoint: None, grace: self.policy().kill_grace };
-                    let eviction = self.eviction_of(&grant).unwrap_or(plain);
-                    let again = task.or(grant.tasks.first().filter(|_| grant.tasks.len() == 1));
-                    self.dismiss_grant(id, Dismissal { eviction, to: None, again });
-                }
-                _ => continue,
-            }
-            has_acted = true;
-        }
-        Ok(has_acted)
-    }
-
-    /// Nobody knows for how long, so what it keeps has no end.
-    fn suspend_by_hand(
-        &mut self,
-        caller: &Caller,
-        id: GrantId,
-        grant: &Grant,
-        held_bytes: u64,
-    ) -> Result<(), Refusal> {
-        let is_bounded =
-            self.policy().class(grant.shape.class.as_ref()).is_some_and(|it| it.max_time.is_some());
-        Refusal::invalid_unless(
-            caller.is_admin || !is_bounded,
-            "its class has a `max_time`, so only an administrator may suspend it",
-        )?;
-        let victim = Victim { grant: id, held_bytes: vec![held_bytes; grant.parts.len()] };
-        let voided = self.rebook_after(&Cause::Suspended(grant.job), |ledger| {
-            ledger.lift(
-                &victim,
-                Yield::ByHand { user: caller.user.clone(), is_admin: caller.is_admin },
-            );
-            if let Some(lifted) = ledger
-                .grant(id)
-                .map(|it| Grant { until: it.until.max(it.granted_at + ENDLESS), ..it.clone() })
-            {
-                ledger.revise(id, lifted);
-            }
-        });
-        match voided.first.first() {
-            Some(job) if !caller.is_admin => Err(Refusal::Invalid(format!(
-                "what it would keep is promised to job {job}; requeue it instead, or ask an administrator"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    fn release_by_hand(&mut self, id: GrantId, grant: Grant) -> Result<(), Refusal> {
-        if self.book_return(id).is_none() {
-            // Behind jobs with no end it can only get in line.
-            let suspension = grant
-                .suspension
-                .clone()
-                .map(|it| Suspension { due: Some(HORIZON + ENDLESS), ..*it }.into());
-            let until = HORIZON + ENDLESS * 2;
-            self.revise(id, Grant { suspension, until, ..grant });
-        }
-        Ok(())
     }
 }

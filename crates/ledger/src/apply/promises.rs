@@ -7,7 +7,7 @@ use rota_model::api::FewJobs;
 use rota_model::{Cards, Cause, JobId, NodeId, Refusal, Service, Timestamp, Voided};
 
 use super::ensure_current;
-use crate::{Booking, Job, Keep, LEEWAY, Ledger, Part, Shape, Timeline};
+use crate::{Booking, Job, LEEWAY, Ledger, Part, SetAside, Shape, Timeline};
 
 /// A leader wakes when a promise is due. If none has by this much later, there was none.
 const OVERSLEPT: Duration = Duration::from_secs(1);
@@ -38,9 +38,10 @@ impl Ledger {
         let (shape, policy) = (&job.shape, self.policy());
         let parts = self.parts(shape, sites).filter(|_| job.is_startable())?;
         let mut keeps = self.reserved_against(shape);
-        keeps.extend(job.booking.iter().map(|booking| Keep::refund(self, shape, booking)));
+        keeps.extend(job.booking.iter().map(|booking| SetAside::refund(self, shape, booking)));
         let length = shape.length(policy);
-        let width = self.width(shape, parts.iter().map(|part| part.charge).sum(), self.pool());
+        let width =
+            self.width(shape, parts.iter().map(|part| part.charge).sum(), self.total_capacity());
         let fits = self.fits(shape, &parts, start, length, &keeps);
         fits.then(|| Booking { start, until: start + length, parts, width })
     }
@@ -71,15 +72,15 @@ impl Ledger {
         parts: &[Part],
         start: Timestamp,
         length: Duration,
-        keeps: &[Keep],
+        keeps: &[SetAside],
     ) -> bool {
         let (claims, keeps) = (shape.claims(parts, self.policy()), Vec::from_iter(keeps));
         Timeline::new(self).next_chance(claims, start, length, &keeps) == Some(start)
     }
 
-    pub(super) fn reserved_against(&self, shape: &Shape) -> Vec<Keep> {
+    pub(super) fn reserved_against(&self, shape: &Shape) -> Vec<SetAside> {
         let closed = self.reservations().filter(|(_, it)| !it.admits(&shape.user, &shape.groups));
-        closed.map(|(_, reservation)| Keep::reserved(self, reservation)).collect()
+        closed.map(|(_, reservation)| SetAside::reserved(self, reservation)).collect()
     }
 
     /// `absent` is a box of the booking that the leader cannot give work to.

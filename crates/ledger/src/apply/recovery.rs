@@ -29,7 +29,7 @@ impl Ledger {
         self.state.counters.job_ids = (self.state.counters.job_ids / ID_JUMP + 2) * ID_JUMP;
     }
 
-    pub(super) fn reserve(&mut self, seen: JobId, through: JobId) -> Result<(), Refusal> {
+    pub(super) fn set_ids_aside(&mut self, seen: JobId, through: JobId) -> Result<(), Refusal> {
         Refusal::invalid_unless(through.0 < LAST_JOB_ID, "the backup's job ids are too large")?;
         if seen < through {
             let is_quiet = self.last_job_id() == seen;

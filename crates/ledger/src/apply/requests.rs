@@ -2,9 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::api::{Outcome, Verb};
-use rota_model::{
-    Digest, Figure, InvitationView, JobId, Refusal, RequestId, Target, TaskSet, Trust,
-};
+use rota_model::{Digest, Figure, InvitationView, JobId, Refusal, RequestId, Trust};
 
 use super::ensure_current;
 use crate::{Action, Caller, Cell, Job, Ledger, NewJob, Shape, Verdict};
@@ -31,16 +29,16 @@ impl Ledger {
         match action {
             Action::Submit(new) => return self.submit(caller, new).map(Outcome::Submitted),
             Action::Control(verb @ (Verb::Suspend | Verb::Resume | Verb::Requeue), targets) => {
-                return self.handle_all(
+                return self.control_running(
                     caller,
                     *verb,
                     targets.iter().map(|target| (*target, u64::MAX)),
                 );
             }
             Action::Suspend(targets) => {
-                return self.handle_all(caller, Verb::Suspend, targets.iter().copied());
+                return self.control_running(caller, Verb::Suspend, targets.iter().copied());
             }
-            Action::Control(verb, targets) => return self.control(caller, *verb, targets),
+            Action::Control(verb, targets) => return self.control_queued(caller, *verb, targets),
             Action::Edit { job, changes, settled } => self.edit(caller, *job, changes, settled)?,
             Action::Step(target, news) => return self.note_step(caller, *target, news),
             _ if !caller.is_admin => return Err(Refusal::AdminOnly),
@@ -61,7 +59,7 @@ impl Ledger {
                 secrets.iter().for_each(|it| _ = self.state.invitations.remove(it))
             }
             Action::SetService { node, service } => self.set_service(node, service)?,
-            Action::Reserve { seen, through } => self.reserve(*seen, *through)?,
+            Action::SetIdsAside { seen, through } => self.set_ids_aside(*seen, *through)?,
             Action::Restore(page) => self.restore(page)?,
         }
         Ok(Outcome::Done)
@@ -96,7 +94,7 @@ impl Ledger {
             self.check_worth(&job)?;
             self.settle_stake(&job);
         }
-        self.tell(Cell::of(&job.shape, None), [(Figure::Submitted, new.spec.task_count().into())]);
+        self.count(Cell::of(&job.shape, None), [(Figure::Submitted, new.spec.task_count().into())]);
         self.state.counters.job_ids += u64::from(new.spec.task_count());
         if self.account(&caller.user).is_none_or(|account| account.groups != job.shape.groups) {
             self.account_mut(&job.shape.user).groups = job.shape.groups.clone();
@@ -112,8 +110,8 @@ impl Ledger {
         let unasked = self.policy().licenses.iter().filter(|(name, license)| {
             !license.implied_by.is_empty() && !new.spec.demand.licenses.contains_key(name)
         });
-        let unasked: Vec<_> = unasked.collect();
-        unasked.first()?;
+        let mut unasked = unasked.peekable();
+        unasked.peek()?;
         let text = match &new.script {
             Some(script) => {
                 String::from_utf8_lossy(script.bytes.as_ref().or(self.content(&script.digest))?)
@@ -121,26 +119,13 @@ impl Ledger {
             }
             None => new.spec.command.join(std::ffi::OsStr::new(" ")).to_string_lossy().into_owned(),
         };
+        let mut implied = unasked.filter(|(_, license)| license.is_implied_by(&text)).peekable();
+        implied.peek()?;
         let mut new = new.clone();
-        for (name, _) in unasked.into_iter().filter(|(_, license)| license.is_implied_by(&text)) {
+        for (name, _) in implied {
             Arc::make_mut(&mut new.spec).demand.licenses.insert(name.clone(), 1);
         }
         Some(new)
-    }
-
-    /// All or nothing.
-    fn handle_all(
-        &mut self,
-        caller: &Caller,
-        verb: Verb,
-        targets: impl Iterator<Item = (Target, u64)>,
-    ) -> Verdict {
-        let (mut next, mut unchanged) = (self.clone(), Vec::new());
-        for (target, held_bytes) in targets {
-            unchanged.extend((!next.handle(caller, verb, target, held_bytes)?).then_some(target));
-        }
-        *self = next;
-        Ok(Outcome::Controlled { unchanged })
     }
 
     /// Jobs that are alike share one.
@@ -149,63 +134,5 @@ impl Ledger {
         let shape = Shape::new(&new.spec, user, groups, self.policy());
         let known = self.index.idle.get_key_value(&shape);
         known.map_or_else(|| Arc::new(shape), |(known, _)| known.clone())
-    }
-
-    fn control(&mut self, caller: &Caller, verb: Verb, targets: &[Target]) -> Verdict {
-        let mut changes = Vec::new();
-        let mut unchanged = Vec::new();
-        for &target in targets {
-            match self.tasks_to(caller, verb, target)? {
-                Some(change) => changes.push(change),
-                None => unchanged.push(target),
-            }
-        }
-        for (job, tasks) in changes {
-            match verb {
-                Verb::Cancel => self.cancel(job, &tasks),
-                Verb::Hold => self.change_job(job, |job| job.hold.add(&tasks)),
-                _ => self.change_job(job, |job| job.hold = job.hold.without(&tasks)),
-            }
-        }
-        Ok(Outcome::Controlled { unchanged })
-    }
-
-    /// The tasks that `verb` would change, if any.
-    fn tasks_to(
-        &self,
-        caller: &Caller,
-        verb: Verb,
-        target: Target,
-    ) -> Result<Option<(JobId, TaskSet)>, Refusal> {
-        let Some(job) = self.job(target.id) else {
-            return match verb {
-                _ if !self.has_issued(target.id) => Err(Refusal::NoSuchJob(target)),
-                Verb::Hold => Err(Refusal::NotWaiting(target)),
-                _ => Ok(None),
-            };
-        };
-        job.check_access(caller)?;
-        let tasks = job.task_named(target)?.map_or_else(|| job.all_tasks(), TaskSet::one);
-        let meets = |others: &TaskSet| !others.and(&tasks).is_empty();
-        let changes = match verb {
-            Verb::Cancel => meets(&job.queued) || self.grants_of(job).any(|g| meets(&g.tasks)),
-            Verb::Hold if meets(&job.queued) => true,
-            Verb::Hold => return Err(Refusal::NotWaiting(target)),
-            _ => meets(&job.hold),
-        };
-        Ok(changes.then_some((job.id, tasks)))
-    }
-
-    /// Running tasks keep their resources until their node confirms that they are gone.
-    fn cancel(&mut self, id: JobId, tasks: &TaskSet) {
-        for grant in self.state.jobs.get(&id).into_iter().flat_map(|job| &job.grants) {
-            if let Some(grant) = self.state.grants.get_mut(grant).map(Arc::make_mut) {
-                grant.cancelled.add(&grant.tasks.and(tasks));
-            }
-        }
-        self.change_job(id, |job| {
-            let queued = job.queued.take(tasks);
-            job.cancel(queued);
-        });
     }
 }

@@ -71,7 +71,7 @@ impl Ledger {
             })?
             .id;
         let cell = self.job(id).map(|job| Cell::of(&job.shape, None));
-        cell.into_iter().for_each(|cell| self.tell(cell, [(Figure::Jumps, 1)]));
+        cell.into_iter().for_each(|cell| self.count(cell, [(Figure::Jumps, 1)]));
         let jump = Jump { by: caller.user.clone(), reason: reason.into(), at: self.now() };
         self.change_job(id, |job| {
             job.past.jump = Some(jump.into());

@@ -4,6 +4,7 @@ mod amend;
 mod class;
 mod document;
 mod hours;
+mod implied;
 mod license;
 mod preemption;
 mod source;

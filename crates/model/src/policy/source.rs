@@ -65,18 +65,7 @@ impl From<toml::de::Error> for Fault {
         // serde puts the key, and then those that it knows, in backticks.
         let quoted = error.message().strip_prefix("unknown field `").and_then(|rest| {
             let (word, known) = rest.rsplit_once("`, expected ")?;
-            if [
-                "admins",
-                "node_lease",
-                "kill_grace",
-                "promise_after",
-                "order",
-                "terminal_grace",
-                "keep_history",
-                "alike_folders",
-            ]
-            .contains(&word)
-            {
+            if Document::TOP_LEVEL_KEYS.contains(&word) {
                 return Some(format!("put {word:?} at the top of the file, before any [table]"));
             }
             Some(respelling(word, &known.split('`').skip(1).step_by(2).collect::<Vec<_>>()))

@@ -96,7 +96,8 @@ impl Conversation {
             }
         }
 
-        let reserve = Action::Reserve { seen: ledger.last_job_id(), through: cover.last_job_id };
+        let reserve =
+            Action::SetIdsAside { seen: ledger.last_job_id(), through: cover.last_job_id };
         let drained =
             cover.drained.into_iter().filter(|(node, _)| ledger.member_named(node).is_some());
         let drains = drained.map(|(node, service)| Action::SetService { node, service });

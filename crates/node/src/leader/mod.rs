@@ -17,7 +17,7 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use rota_ledger::{Command, Verdict};
 use rota_model::{Name, NodeId, Presence, Timestamp};
-use rota_planner::{Watch, agreed_time};
+use rota_planner::{LeaseWatch, agreed_time};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
@@ -144,7 +144,7 @@ async fn lead(node: &Arc<Node>) -> Infallible {
 }
 
 async fn watch_leases(node: &Node, office: &Office) -> Infallible {
-    let mut watch = Watch::default();
+    let mut watch = LeaseWatch::default();
     loop {
         sleep(LEASE_REVIEW).await;
         let (ledger, now) = (node.ledger(), office.began.elapsed());
@@ -155,7 +155,7 @@ async fn watch_leases(node: &Node, office: &Office) -> Infallible {
                 Command::Suspect(id) => {
                     tracing::warn!(node = %id, "{} is silent; its leases run out", ledger.node_name(*id));
                 }
-                Command::Expire { grant, .. } => {
+                Command::ExpireLease { grant, .. } => {
                     let job = ledger.grant(*grant).map(|grant| grant.job.0);
                     tracing::warn!(job, %grant, "giving up on a silent node's job");
                 }

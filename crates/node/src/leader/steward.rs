@@ -41,7 +41,7 @@ pub(super) async fn run(node: &Arc<Node>, began: Instant) -> Infallible {
         if let Some(heir) = successor(node, began) {
             let _ = node.raft.trigger().transfer_leader(heir).await;
         }
-        dismiss(node, &ledger).await;
+        remove_nodes(node, &ledger).await;
         tokio::select! {
             () = changed(&mut roster) => {}
             () = changed(&mut contacts) => {}
@@ -116,14 +116,14 @@ pub(super) async fn may_leave(node: &Arc<Node>, leaver: NodeId, began: Instant) 
 }
 
 /// A node that is cut off while it still votes could take the quorum with it.
-async fn dismiss(node: &Node, ledger: &Ledger) {
+async fn remove_nodes(node: &Node, ledger: &Ledger) {
     let voters = node.voters();
     for (id, member) in ledger.members().filter(|(_, member)| member.is_going()) {
         let is_needed =
             member.service != Service::Replaced && (voters.contains(&id) || id == node.id);
         if !is_needed && !ledger.is_busy(id) {
             tracing::info!(node = %id, "removing {}", member.host.name);
-            let _ = node.propose_here(Command::Dismiss(id)).await;
+            let _ = node.propose_here(Command::RemoveNode(id)).await;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A job's row, with the reason for its state.
 
-use rota_ledger::{Dismissal, Grant, HORIZON, Job, Ledger, Suspension, Yield};
+use rota_ledger::{Grant, HORIZON, Job, Ledger, Requeueing, Suspension, Yield};
 use rota_model::{Condition, JobId, JobState, JobView, Reason, Target, Timestamp};
 use rota_planner::Reasons;
 
@@ -97,7 +97,7 @@ fn reason(
 }
 
 fn why_it_yields(grant: &Grant, now: Timestamp) -> Option<Reason> {
-    if let Some(Dismissal { eviction, to, .. }) = &grant.dismissal {
+    if let Some(Requeueing { eviction, to, .. }) = &grant.requeueing {
         return Some(Reason::Requeueing(*to, eviction.checkpoint.is_some()));
     }
     let Suspension { cause, due, .. } = grant.suspension.as_deref()?;

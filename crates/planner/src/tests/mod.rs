@@ -86,7 +86,7 @@ impl World {
     fn ends(&self) -> impl Iterator<Item = (Timestamp, GrantId)> {
         let grants = self.lab.ledger.grants();
         grants.filter_map(|(id, grant)| {
-            let end = match (&grant.dismissal, &grant.suspension) {
+            let end = match (&grant.requeueing, &grant.suspension) {
                 // It takes all its grace.
                 (Some(_), _) => Timestamp(grant.until.0 - 2 * LEEWAY.as_millis() as u64),
                 (None, Some(_)) => return None,
@@ -115,7 +115,7 @@ impl World {
 
     fn end(&mut self, id: GrantId, code: u8, each: Option<Duration>) {
         let grant = self.lab.ledger.grant(id).unwrap();
-        let progress = match grant.dismissal {
+        let progress = match grant.requeueing {
             Some(_) => Progress::unknown(),
             None => exited(
                 grant.tasks.clone(),
@@ -180,7 +180,7 @@ impl World {
             Command::Evict { victims, job, .. } => {
                 format!("{} evicts {}", self.names[job], self.jobs_of(victims.clone()))
             }
-            Command::Lapse(job) => format!("{} expires", self.names[job]),
+            Command::ExpireJob(job) => format!("{} expires", self.names[job]),
             Command::Book { job, start, .. } if *start >= HORIZON => {
                 format!("{} in line", self.names[job])
             }

@@ -1,26 +1,24 @@
 //! The keys of a policy file, and the checks that span several of them.
 
+mod classes;
 mod licenses;
 mod preemption;
+mod values;
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::path::PathBuf;
-use std::str::FromStr;
-use std::time::Duration;
 
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use toml::Spanned;
 
+use self::classes::ClassTable;
 use self::licenses::{LicenseTable, ResourceTable};
-use super::source::Fault;
-use super::{
-    Class, Economy, Health, Limit, NodeSettings, Notices, Order, Policy, Preemption, Scope, Voters,
-    When,
+use self::values::{
+    Amount, Count, Money, Program, Span, Weight, absolute, choose, event, name, parse, positive,
+    size,
 };
-use crate::units::{parse_duration, parse_size};
-use crate::{Credits, CreditsError, Event, Measure, Name, Resources, limits};
+use super::source::Fault;
+use super::{Economy, Health, NodeSettings, Notices, Order, Policy, Voters};
+use crate::{Measure, Name, Resources, limits};
 
 type Word = Spanned<String>;
 /// By scope, and then by measure.
@@ -67,21 +65,9 @@ struct NoticesTable {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table like `{ cpus = 2, memory = \"8G\" }`")]
-struct Kept {
+struct KeepTable {
     cpus: Count,
     memory: Option<Word>,
-}
-
-#[derive(Default)]
-struct Program(Vec<String>);
-
-impl<'de> Deserialize<'de> for Program {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let words = Vec::deserialize(deserializer).map(Self);
-        words.map_err(|_| {
-            D::Error::custom("write a program and its arguments, like [\"sh\", \"-c\", \"...\"]")
-        })
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -100,141 +86,30 @@ struct ValueTable {
     period: Option<Spanned<Span>>,
 }
 
-struct Money(Credits);
-
-impl<'de> Deserialize<'de> for Money {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let amount = f64::deserialize(deserializer).map_err(|_| CreditsError);
-        amount.and_then(Credits::new).map(Self).map_err(D::Error::custom)
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table like `[nodes.NAME]`")]
 struct Node {
     features: Vec<Word>,
     resources: BTreeMap<Word, Count>,
     owner: Option<String>,
-    keep: Kept,
+    keep: KeepTable,
     hours: Vec<Word>,
     only_when_idle: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table that begins with [[class]]")]
-struct ClassTable {
-    name: Word,
-    #[serde(default)]
-    when: WhenTable,
-    #[serde(default)]
-    priority: i32,
-    default_time: Option<Spanned<Span>>,
-    max_time: Option<Spanned<Span>>,
-    promise_after: Option<Span>,
-    idle_timeout: Option<Spanned<Span>>,
-    #[serde(default)]
-    limit: Limits,
-    headroom: Option<Spanned<bool>>,
-    #[serde(default)]
-    preempts: Vec<Word>,
-    on_preempt: Option<Spanned<preemption::Ways>>,
-    protected_for: Option<Span>,
-    max_preemptions: Option<Count>,
-    max_suspended: Option<Span>,
-    slice: Option<Spanned<Span>>,
-    slice_ways: Option<Count>,
-    #[serde(default)]
-    check: Program,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table like `{ max_time = \"30m\" }`")]
-struct WhenTable {
-    named: bool,
-    attached: Option<bool>,
-    users: Option<Vec<String>>,
-    max_time: Option<Span>,
-    min_cpus: Count,
-    max_cpus: Option<Count>,
-    min_nodes: Count,
-    needs: Vec<Word>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "write a whole number, or for memory a size like \"64G\"")]
-enum Amount {
-    Count(u32),
-    Size(String),
-}
-
-#[derive(Default)]
-struct Count(u32);
-
-impl<'de> Deserialize<'de> for Count {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let count = u32::deserialize(deserializer).map(Self);
-        count.map_err(|_| D::Error::custom("write a whole number without quotes, like 4"))
-    }
-}
-
-/// In thousandths.
-struct Weight(u32);
-
-impl<'de> Deserialize<'de> for Weight {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let weight = f64::deserialize(deserializer).ok().filter(|w| (0.001..=1e6).contains(w));
-        let weight = weight.map(|weight| Self((weight * 1000.0).round() as u32));
-        weight.ok_or_else(|| D::Error::custom("write a weight from 0.001 to 1000000, like 2"))
-    }
-}
-
-struct Span(Duration);
-
-impl<'de> Deserialize<'de> for Span {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)
-            .map_err(|_| D::Error::custom("write a duration in quotes, like \"5m\""))?;
-        parse_duration(&text).map(Self).map_err(D::Error::custom)
-    }
-}
-
-fn positive(span: &Option<Spanned<Span>>) -> Result<Option<Duration>, Fault> {
-    match span {
-        Some(span) if span.get_ref().0.is_zero() => {
-            Err(Fault::at(span, "write at least one second"))
-        }
-        _ => Ok(span.as_ref().map(|span| span.get_ref().0)),
-    }
-}
-
-fn parse<T: FromStr<Err: Display>>(word: &Word) -> Result<T, Fault> {
-    word.get_ref().parse().map_err(|error| Fault::at(word, error))
-}
-
-fn name(word: &Word) -> Result<Name, Fault> {
-    parse(word)
-}
-
-fn size(word: &Word) -> Result<u64, Fault> {
-    parse_size(word.get_ref()).map_err(|error| Fault::at(word, error))
-}
-
-fn absolute(word: &Word) -> Result<PathBuf, Fault> {
-    let path = Some(PathBuf::from(word.get_ref())).filter(|path| path.is_absolute());
-    path.ok_or_else(|| Fault::at(word, "write a path that begins with /"))
-}
-
-fn event(word: &Word) -> Result<Event, Fault> {
-    choose(word, &Event::ALL, |event| event.name())
-}
-
-/// The one of `known` that `word` spells.
-fn choose<T: Clone>(word: &Word, known: &[T], key: fn(&T) -> &str) -> Result<T, Fault> {
-    let found = known.iter().find(|item| key(item).eq_ignore_ascii_case(word.get_ref()));
-    found.cloned().ok_or_else(|| Fault::unknown(word, known.iter().map(key)))
-}
-
 impl Document {
+    /// Those that are no tables.
+    pub const TOP_LEVEL_KEYS: [&str; 8] = [
+        "admins",
+        "node_lease",
+        "kill_grace",
+        "promise_after",
+        "order",
+        "terminal_grace",
+        "keep_history",
+        "alike_folders",
+    ];
+
     pub fn read(self) -> Result<Policy, Fault> {
         let default = Policy::default();
         let orders = [("fair", Order::Fair), ("arrival", Order::Arrival), ("value", Order::Value)];
@@ -327,147 +202,6 @@ impl Policy {
             features: node.features.iter().map(name).collect::<Result<_, _>>()?,
             resources: node.resources.iter().map(amount).collect::<Result<_, Fault>>()?,
         })
-    }
-
-    fn read_limits(&mut self, class: Option<&Name>, limits: &Limits) -> Result<(), Fault> {
-        let measures = self.measures(&Measure::BUILT_IN);
-        for (word, amounts) in limits {
-            let scope = match word.get_ref() {
-                group if group.starts_with('@') => Scope::Group(group.clone()),
-                group if group == "group" => {
-                    return Err(Fault::at(word, "name the group, like `\"@students\".cpus = 16`"));
-                }
-                _ => choose(word, &Scope::BUILT_IN, Scope::key)?,
-            };
-            for (word, amount) in amounts {
-                let measure = choose(word, &measures, Measure::key)?;
-                let most = match (amount.get_ref(), &measure) {
-                    (Amount::Size(size), Measure::Memory) => {
-                        parse_size(size).map_err(|error| Fault::at(amount, error))?
-                    }
-                    (Amount::Count(count), measure) if *measure != Measure::Memory => {
-                        (*count).into()
-                    }
-                    _ => {
-                        return Err(Fault::at(
-                            amount,
-                            "write memory like \"64G\", and the rest like 4",
-                        ));
-                    }
-                };
-                if measure == Measure::Nodes && scope != Scope::Job {
-                    return Err(Fault::at(
-                        word,
-                        "jobs share boxes, so only `job.nodes` can be limited; limit `cpus`",
-                    ));
-                }
-                if matches!(
-                    (&scope, &measure),
-                    (Scope::Job, Measure::Jobs) | (Scope::Node, Measure::Submitted)
-                ) {
-                    return Err(Fault::at(word, "limit this for a user, a group or the total"));
-                }
-                check_count(word, self.limits.len(), "limits")?;
-                self.limits.push(Limit {
-                    class: class.cloned(),
-                    scope: scope.clone(),
-                    measure,
-                    most,
-                });
-            }
-        }
-        Ok(())
-    }
-
-    fn read_class(&mut self, table: ClassTable, names: &[Name]) -> Result<(), Fault> {
-        let (class, when) = (name(&table.name)?, table.when);
-        if self.class(Some(&class)).is_some() {
-            return Err(Fault::at(&table.name, "an earlier class has this name"));
-        }
-        check_count(&table.name, self.classes.len(), "classes")?;
-        let (default_time, max_time) = (positive(&table.default_time)?, positive(&table.max_time)?);
-        if let Some(span) =
-            table.default_time.filter(|_| max_time.is_some() && default_time > max_time)
-        {
-            return Err(Fault::at(&span, "this is more than the class's `max_time`"));
-        }
-        self.read_limits(Some(&class), &table.limit)?;
-        let room = match table.headroom.filter(|headroom| *headroom.get_ref()) {
-            None => Vec::new(),
-            Some(headroom) => {
-                Some(self.cap_of(&class)).filter(|cap| !cap.is_empty()).ok_or_else(|| {
-                    Fault::at(&headroom, "say how much room to keep, like `limit.total.cpus = 4`")
-                })?
-            }
-        };
-        let measures = self.measures(&[Measure::Gpus]);
-        let needs = when.needs.iter().map(|word| choose(word, &measures, Measure::key));
-        let when = When {
-            named: when.named,
-            attached: when.attached,
-            users: when.users,
-            max_time: when.max_time.map(|span| span.0),
-            min_cpus: when.min_cpus.0,
-            max_cpus: when.max_cpus.map(|count| count.0),
-            min_nodes: when.min_nodes.0,
-            needs: needs.collect::<Result<_, _>>()?,
-        };
-        let (priority, promise_after) = (table.priority, table.promise_after.map(|span| span.0));
-        let usual = Preemption::default();
-        let mut preemption = Preemption {
-            preempts: table
-                .preempts
-                .iter()
-                .map(|word| choose(word, names, |name| name))
-                .collect::<Result<_, _>>()?,
-            protected_for: table.protected_for.map_or(usual.protected_for, |span| span.0),
-            most_times: table.max_preemptions.map_or(usual.most_times, |count| count.0),
-            most_suspended: table.max_suspended.map(|span| span.0),
-            slice: positive(&table.slice)?,
-            slice_ways: table.slice_ways.map_or(usual.slice_ways, |count| count.0),
-            ..usual
-        };
-        table
-            .on_preempt
-            .iter()
-            .try_for_each(|ways| preemption::read(ways, self.kill_grace, &mut preemption))?;
-        self.classes.push(Class {
-            preemption,
-            check: table.check.0,
-            name: class,
-            when,
-            priority,
-            default_time,
-            max_time,
-            promise_after,
-            idle_timeout: positive(&table.idle_timeout)?,
-            room,
-        });
-        Ok(())
-    }
-
-    /// The most that a class's limits let it use. A job without a limit of its own counts one CPU
-    /// on each box.
-    fn cap_of(&self, class: &Name) -> Vec<(Measure, u64)> {
-        let most = |scope: Scope, measure: &Measure| {
-            let mut own = self.limits.iter().filter(|limit| limit.class.as_ref() == Some(class));
-            own.find(|limit| limit.scope == scope && limit.measure == *measure).map(|l| l.most)
-        };
-        let cap = |measure: Measure| {
-            let usual =
-                (measure == Measure::Cpus).then(|| most(Scope::Job, &Measure::Nodes).unwrap_or(1));
-            let jobs = most(Scope::Total, &Measure::Jobs).zip(most(Scope::Job, &measure).or(usual));
-            let by_jobs = jobs.map(|(jobs, each)| jobs.saturating_mul(each));
-            let by_total = most(Scope::Total, &measure);
-            let has_own = most(Scope::Job, &measure).is_some();
-            let caps =
-                by_total.into_iter().chain(by_jobs.filter(|_| has_own || by_total.is_none()));
-            Some((measure, caps.min()?))
-        };
-        self.measures(&[Measure::Cpus, Measure::Memory, Measure::Gpus])
-            .into_iter()
-            .filter_map(cap)
-            .collect()
     }
 }
 

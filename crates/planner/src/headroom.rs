@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use rota_ledger::{Claim, Grant, HORIZON, Keep, Ledger, Meter, NEVER, Shape};
+use rota_ledger::{Claim, Grant, HORIZON, Ledger, Meter, NEVER, SetAside, Shape};
 use rota_model::{Class, Measure, Name, NodeId, Reason, Reservation, Resources, Timestamp};
 
 use crate::candidate::Candidate;
 use crate::pool::Boxes;
 
-pub(crate) struct Kept<'a> {
+pub(crate) struct Headroom<'a> {
     purpose: Purpose<'a>,
-    pub keep: Keep,
+    pub keep: SetAside,
     /// What is kept for good. Empty for a reservation.
     amounts: BTreeMap<Meter, u64>,
 }
@@ -24,11 +24,11 @@ enum Purpose<'a> {
     Cards,
 }
 
-impl<'a> Kept<'a> {
+impl<'a> Headroom<'a> {
     pub fn all(ledger: &'a Ledger, boxes: &Boxes<'_>) -> Vec<Self> {
         let mut all: Vec<_> = (ledger.reservations())
             .map(|(name, it)| Self {
-                keep: Keep::reserved(ledger, it),
+                keep: SetAside::reserved(ledger, it),
                 ..Self::new(Purpose::Reservation(name, it))
             })
             .collect();
@@ -40,7 +40,7 @@ impl<'a> Kept<'a> {
     }
 
     fn new(purpose: Purpose<'a>) -> Self {
-        Self { purpose, keep: Keep::default(), amounts: BTreeMap::new() }
+        Self { purpose, keep: SetAside::default(), amounts: BTreeMap::new() }
     }
 
     fn add(&mut self, claim: Claim) {
@@ -100,9 +100,10 @@ impl<'a> Kept<'a> {
             }
         }
         kept.amounts.retain(|_, amount| *amount > 0);
-        let members = ledger.grants().map(|(_, grant)| grant).filter(|grant| {
-            !grant.is_spent && grant.suspension.is_none() && kept.serves(&grant.shape)
-        });
+        let members = ledger
+            .grants()
+            .map(|(_, grant)| grant)
+            .filter(|grant| grant.is_running() && kept.serves(&grant.shape));
         kept.discount_use(ledger, &members.collect::<Vec<_>>());
         kept
     }
@@ -187,7 +188,10 @@ impl<'a> Kept<'a> {
     }
 }
 
-fn kept_for_good<'k, 'a: 'k>(all: impl IntoIterator<Item = &'k Kept<'a>>, meter: &Meter) -> u64 {
+fn kept_for_good<'k, 'a: 'k>(
+    all: impl IntoIterator<Item = &'k Headroom<'a>>,
+    meter: &Meter,
+) -> u64 {
     all.into_iter().filter_map(|kept| kept.amounts.get(meter)).sum()
 }
 

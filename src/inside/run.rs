@@ -11,8 +11,10 @@ use signal_hook::iterator::Signals;
 use super::attach::{PASSED_SIGNALS, pass_signal};
 use super::{explain_delay, join};
 use crate::cli::Run;
-use crate::commands::{connect, submit, wait};
+use crate::draft;
 use crate::error::Result;
+use crate::own::connect;
+use crate::progress;
 use crate::show::notice;
 use crate::terminal;
 
@@ -21,7 +23,7 @@ const INSISTENCE: Duration = Duration::from_secs(2);
 
 pub fn run(Run { needs, files, pty, command }: Run) -> Result {
     let command = if command.is_empty() { vec![super::attach::shell()] } else { command };
-    let mut submission = submit::submission(command, Io::Attached, None)?;
+    let mut submission = draft::submission(command, Io::Attached, None)?;
     Changes::from(needs).apply_to(&mut submission.spec);
     files.apply_to(&mut submission.spec);
     submission.spec.terminal = pty.then(terminal::window);
@@ -43,7 +45,7 @@ pub fn follow(
     let for_signals = session.clone();
     thread::spawn(move || heed(signals, job, &for_signals));
     explain_delay(job.into());
-    let _bar = travels.then(|| wait::TransferBar::follow(job.into()));
+    let _bar = travels.then(|| progress::TransferBar::follow(job.into()));
     join(
         client,
         &Spot { target: job.into(), node: None },

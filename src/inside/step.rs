@@ -36,7 +36,7 @@ impl Allocation {
     }
 
     /// An array's first task has the array's own id, and means itself by that.
-    pub fn narrow(target: Target) -> Target {
+    pub fn own_task_if_meant(target: Target) -> Target {
         let is_task = env::var_os("SLURM_ARRAY_TASK_ID").is_some();
         let is_own_id = env::var("SLURM_JOB_ID").is_ok_and(|id| id == target.to_string());
         Self::own_target()

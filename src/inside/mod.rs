@@ -18,10 +18,11 @@ use rota_model::attach::Stream;
 use rota_model::session::{Door, Spot};
 use rota_model::{JobState, Target};
 
-use super::{connect, wait};
 use crate::cli::Which;
 use crate::error::{Error, Result};
+use crate::own::connect;
 use crate::own::own_name;
+use crate::progress;
 use crate::show::{self, notice};
 use crate::terminal::{self, Keys};
 
@@ -63,7 +64,7 @@ fn join(
             if !has_spoken || show::jobs::error(&end).is_some() {
                 notice(show::story::story(&end));
             }
-            Ok(wait::status(&end))
+            Ok(progress::status(&end))
         }
     }
 }
@@ -84,7 +85,7 @@ pub fn explain_delay(target: Target) {
     thread::spawn(move || -> Result<()> {
         thread::sleep(QUIET_FOR);
         let job = connect()?.why(target)?.value;
-        if matches!(job.state, JobState::Pending | JobState::Held) {
+        if job.state.is_waiting() {
             notice(show::story::story(&job));
         }
         Ok(())

@@ -1,134 +1,25 @@
-//! `sshare`, `sprio` and `sacctmgr`. rota has no accounts: any name will do as a label.
+//! `sacctmgr`. rota has no accounts: any name will do as a label.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Args;
 use nix::unistd::Uid;
-use rota_model::api::Query;
-use rota_model::{CLUSTER_NAME, DEFAULT_QOS, Limit, Measure, Scope, ShareView};
+use rota_model::{CLUSTER_NAME, DEFAULT_QOS, Limit, Measure, Scope};
 
-use super::columns::{self, Field, Format, Item, Layout, Selection};
-use super::job::{self, Job};
-use super::node::Cluster;
+use super::selection::{Item, Layout, Selection};
 use super::words::{self, commas, long_span};
-use super::{admits, connect, fresh, list, stdout};
+use super::{fresh, patient_client};
 use crate::error::{Error, Result};
 use crate::own::own_name;
+use crate::show::stdout;
+use crate::slurm::filter::admits;
 
-/// Show users' shares
-#[derive(Args)]
-struct Sshare {
-    #[arg(short, long)]
-    all: bool,
-    #[arg(short = 'o', long)]
-    format: Option<String>,
-    #[arg(short = 'U', long = "Users", short_aliases = ['l', 'm'], aliases = ["long", "partition"], hide = true, action = clap::ArgAction::Count)]
-    only_users: u8,
-    #[arg(short, long, value_delimiter = ',')]
-    users: Vec<String>,
-    #[command(flatten)]
-    layout: Layout,
-}
-
-/// With the user's parts of all weights and of all past use.
-type Share = (ShareView, f64, f64);
-
-const SHARE_ITEMS: &[Item<Share>] = &[
-    ("Account", -20, |_| String::new()),
-    ("User", 10, |(share, ..)| share.user.clone()),
-    ("RawShares", 10, |(share, ..)| share.weight.to_string()),
-    ("NormShares", 11, |(_, due, _)| format!("{due:.6}")),
-    ("RawUsage", 11, |(share, ..)| format!("{:.0}", share.past * 1e6)),
-    ("EffectvUsage", 13, |(.., used)| format!("{used:.6}")),
-    ("FairShare", 10, |(_, due, used)| format!("{:.6}", (-used / due).exp2())),
-];
-
-pub fn sshare(words: &[OsString]) -> Result {
-    let Sshare { all, format, mut users, layout, .. } = super::parse(words)?;
-    let selection = Selection::new(format.as_deref().unwrap_or("all"), SHARE_ITEMS)?;
-    users.extend((users.is_empty() && !all).then(own_name));
-    let shares = fresh(connect().shares())?.value;
-    let sum =
-        |part: fn(&ShareView) -> f64| shares.iter().map(part).sum::<f64>().max(f64::MIN_POSITIVE);
-    let (weights, past) = (sum(|share| share.weight), sum(|share| share.past));
-    let rows = shares
-        .iter()
-        .filter(|share| admits(&users, &share.user))
-        .map(|it| (it.clone(), it.weight / weights, it.past / past));
-    selection.write(&mut stdout(), rows, &layout)?;
-    Ok(ExitCode::SUCCESS)
-}
-
-/// Show the priorities that waiting jobs have from their classes; `rota why` explains the rest
-#[derive(Args)]
-struct Sprio {
-    #[arg(short = 'o', long)]
-    format: Option<String>,
-    #[arg(short, long)]
-    jobs: Vec<String>,
-    #[arg(short, long)]
-    long: bool,
-    #[arg(short = 'h', long)]
-    noheader: bool,
-    #[arg(short, long, value_delimiter = ',')]
-    partition: Vec<String>,
-    #[arg(short = 'S', long, allow_hyphen_values = true)]
-    sort: Option<String>,
-    #[arg(short, long, value_delimiter = ',')]
-    user: Vec<String>,
-}
-
-const PRIORITY_FIELDS: &[Field<(Job, i64)>] = &[
-    ('i', "", "JOBID", |(job, _)| job.number().to_string()),
-    ('r', "", "PARTITION", |(job, _)| job.partition().into()),
-    ('u', "", "USER", |(job, _)| job.view.user.clone()),
-    ('n', "", "QOSNAME", |(job, _)| job.qos().into()),
-    ('Y', "", "PRIORITY", |(_, priority)| priority.to_string()),
-    ('y', "", "PRIORITY", |(_, priority)| {
-        format!("{:.14}", *priority as f64 / f64::from(u32::MAX))
-    }),
-    ('Q', "", "QOS", |(_, priority)| priority.to_string()),
-    ('S', "", "SITE", |_| "0".into()),
-    ('A', "", "AGE", |_| "0".into()),
-    ('F', "", "FAIRSHARE", |_| "0".into()),
-    ('J', "", "JOBSIZE", |_| "0".into()),
-    ('P', "", "PARTITION", |_| "0".into()),
-    ('N', "", "NICE", |_| "0".into()),
-];
-
-pub fn sprio(words: &[OsString]) -> Result {
-    let Sprio { format, jobs, long, noheader, partition, sort, user } = super::parse(words)?;
-    let usual =
-        if long { "%.15i %9r %.8u %.10Y %.10S %.10Q" } else { "%.15i %9r %.10Y %.10S %.10Q" };
-    let (format, mut client) =
-        (Format::short(format.as_deref().unwrap_or(usual), PRIORITY_FIELDS)?, connect());
-    let targets = words::parse_ids(&jobs)?.iter().map(|id| id.target).collect();
-    let (jobs, policy) = (
-        list(&mut client, Query { targets, users: words::user_names(&user), ..Query::default() })?,
-        fresh(client.policy())?.value,
-    );
-    let waiting = jobs.into_iter().filter(|job| {
-        job.is_waiting() && job.eligible_at().is_some() && admits(&partition, job.partition())
-    });
-    let ranked = waiting.map(|job| {
-        let priority = job::priority(
-            &job.view,
-            policy.class(job.view.class.as_ref()).map_or(0, |class| class.priority),
-        );
-        (job, priority)
-    });
-    let mut rows: Vec<_> = ranked.collect();
-    columns::sort(&mut rows, sort.as_deref().unwrap_or_default(), PRIORITY_FIELDS)?;
-    format.write(&mut stdout(), &rows, !noheader)?;
-    Ok(ExitCode::SUCCESS)
-}
-
-/// List users, QOS and the cluster; `rota policy apply` changes them
+/// List users, QOS and the cluster; `rota policy set` changes them
 #[derive(Args)]
 struct Sacctmgr {
-    #[arg(short = 's', long, short_aliases = ['i', 'r', 'Q'], aliases = ["immediate", "readonly", "quiet"], hide = true, action = clap::ArgAction::Count)]
-    associations: u8,
+    #[arg(short = 's', long = "associations", short_aliases = ['i', 'r', 'Q'], aliases = ["immediate", "readonly", "quiet"], hide = true, action = clap::ArgAction::Count)]
+    ignored: u8,
     /// Like: show qos format=Name,MaxWall
     words: Vec<String>,
     #[command(flatten)]
@@ -203,12 +94,14 @@ const ENTITY_ITEMS: &[Item<Entity>] = &[
 pub fn sacctmgr(words: &[OsString]) -> Result {
     let Sacctmgr { words, layout, .. } = super::parse(words)?;
     let unable = || {
-        Error::Usage("this can only show users, associations, accounts, QOS and clusters; `rota policy apply` makes changes".into())
+        Error::Usage("this can only show users, associations, accounts, QOS and clusters; `rota policy set` makes changes".into())
     };
     let means =
         |word: &String, whole: &str| !word.is_empty() && whole.starts_with(&word.to_lowercase());
     let [verb, kind, conditions @ ..] = &words[..] else { return Err(unable()) };
-    (means(verb, "show") || means(verb, "list")).then_some(()).ok_or_else(unable)?;
+    if !means(verb, "show") && !means(verb, "list") {
+        return Err(unable());
+    }
     let (mut format, mut names) = (None, Vec::new());
     for word in conditions
         .iter()
@@ -225,8 +118,8 @@ pub fn sacctmgr(words: &[OsString]) -> Result {
             _ => {}
         }
     }
-    let mut client = connect();
-    let Cluster { policy, .. } = Cluster::read(&mut client)?;
+    let mut client = patient_client();
+    let policy = fresh(client.policy())?.value;
     let limits = |class: Option<&_>| {
         policy
             .limits
@@ -271,7 +164,9 @@ pub fn sacctmgr(words: &[OsString]) -> Result {
         }
         _ => return Err(unable()),
     };
-    let rows = rows.into_iter().filter(|row| admits(&names, &row.name));
-    Selection::new(format.unwrap_or(usual), ENTITY_ITEMS)?.write(&mut stdout(), rows, &layout)?;
+    let selection = Selection::new(format.unwrap_or(usual), ENTITY_ITEMS)?;
+    // With blank rows, a list of accounts would seem to have some.
+    let rows = rows.into_iter().filter(|row| admits(&names, &row.name) && !selection.is_blank(row));
+    selection.write(&mut stdout(), rows, &layout)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,6 +3,7 @@
 use maud::{Html, html};
 
 use crate::show::plain;
+use rota_model::api::Reading;
 
 pub const STYLE: &str = include_str!("style.css");
 
@@ -36,4 +37,12 @@ pub fn table(rows: &[impl AsRef<[String]>]) -> Html {
             }
         }
     }
+}
+
+pub fn alert(text: &impl ToString) -> Html {
+    html! { p .alert role="alert" { (plain(&text.to_string())) } }
+}
+
+pub fn staleness<T>(reading: &Reading<T>) -> Html {
+    html! { @if let Some(why) = &reading.stale { (alert(&format!("This is stale: {why}"))) } }
 }
