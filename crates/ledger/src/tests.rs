@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use rota_model::api::{Outcome, Verb};
 use rota_model::{
     Blob, BootId, Digest, GrantId, Host, JobId, JobState, Life, NodeId, Progress, Refusal, Release,
-    Target, TaskSet, Trust, limits,
+    Service, Target, TaskSet, Trust, limits,
 };
 
 use crate::testing::{Lab, exited, host, job, newcomer};
