@@ -253,8 +253,9 @@ fn a_dead_daemons_late_report_does_not_free_what_its_successor_runs() {
 #[test]
 fn once_all_nodes_are_upgraded_an_older_version_is_refused_by_name() {
     let mut lab = Lab::new(&[1, 1]);
-    let announce = |node, level| {
-        let release = Release { name: format!("0.{level}"), level };
+    let base = lab.ledger.level() - 1;
+    let announce = |node, minor| {
+        let release = Release { name: format!("0.{minor}"), level: base + minor };
         Command::Announce { node: NodeId(node), host: Host { release, ..host(NodeId(node), 1) } }
     };
     for (node, level) in [(1, 2), (1, 1), (1, 2), (2, 2)] {
