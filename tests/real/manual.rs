@@ -1,5 +1,6 @@
 //! What the manual shows.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
@@ -14,7 +15,9 @@ fn blocks(page: &str, language: &str) -> Vec<String> {
 fn pages() -> impl Iterator<Item = String> {
     let pages =
         fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path().display().to_string());
-    pages.chain(["README.md".into()]).filter(|page| page.ends_with(".md"))
+    BTreeSet::from_iter(pages.chain(["README.md".into()]))
+        .into_iter()
+        .filter(|page| page.ends_with(".md"))
 }
 
 #[test]
@@ -42,7 +45,7 @@ fn the_first_jobs_of_the_guide_run_as_written() {
 
 /// Lines with these run until they are stopped, or need more than a healthy cluster on loopback.
 /// They are only parsed, and other tests do what they do.
-const UNRUNNABLE: [&str; 11] = [
+const UNRUNNABLE: [&str; 10] = [
     "service install",
     "up --join",
     "recover --yes",
@@ -52,7 +55,6 @@ const UNRUNNABLE: [&str; 11] = [
     "rota web",
     "rota events",
     "rota doctor",
-    "--follow 1",
     "--sacct",
 ];
 
@@ -60,9 +62,12 @@ const UNRUNNABLE: [&str; 11] = [
 const FILES: &str =
     "mkdir -p data reads; touch train.py genome policy.toml; seq -f reads/%g.fq 100 | xargs touch
 for name in train align job old-script; do echo '#!/bin/sh' > $name.sh; done
-echo '1 0 0 60 1 -1 -1 1 120 -1 1 1 1 1 1 1 -1 -1' | gzip > jobs.swf.gz
+{ echo '; MaxProcs: 4'; echo '1 0 0 60 1 -1 -1 1 120 -1 1 1 1 1 1 1 -1 -1'; } | gzip > jobs.swf.gz
 rota slurm link bin; PATH=$PWD/bin:$PATH
 ";
+
+/// It would keep the jobs of later pages waiting.
+const CLEAR_UP: &str = "rota reservation remove updates || true";
 
 #[test]
 fn the_commands_of_the_other_pages_run() {
@@ -73,6 +78,8 @@ fn the_commands_of_the_other_pages_run() {
         lab.start(node, &format!("--name {name} --cpus 8 --mem 16G --join {invitation}"));
     }
     lab.await_health(3);
+    lab.rota(1, "policy set licenses.matlab.total=4").ok();
+    ["1", "2"].into_iter().for_each(|id| assert_eq!(lab.submit(1, "--wait", "true"), id));
     let mut count = 0;
     for page in pages().filter(|page| !page.ends_with("guide.md")) {
         let text = blocks(&page, "sh").concat().replace("\\\n", "");
@@ -87,9 +94,8 @@ fn the_commands_of_the_other_pages_run() {
             .join("\n")
             .replace("/usr/local/bin", "bin")
             .replace("--begin 2027", "--begin 2090");
-        let licensed = "rota policy set licenses.matlab.total=4; rota submit --wait -- true";
         let mut shell = Command::new("sh");
-        shell.args(["-exc", &lab.with_rota(&format!("{FILES}{licensed}\n{script}"))]);
+        shell.args(["-exc", &lab.with_rota(&format!("{FILES}{script}\n{CLEAR_UP}"))]);
         wrap(shell, &lab.rota(1, "")).env("HOME", lab.path("")).ok();
     }
     assert!(count >= 30, "{count}");

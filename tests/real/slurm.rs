@@ -165,7 +165,7 @@ fn a_job_is_in_sacct_at_once_on_every_box_and_its_steps_outlive_the_leader() {
 fn steps_side_by_side_share_the_jobs_cpus_and_a_killed_one_frees_its_own() {
     let lab = lab(2);
     let text = "srun -n4 sh -c 'echo >> held; exec sleep 600' &
-        until [ -s held ]; do sleep 0.02; done; kill -KILL $!; wait 2>/dev/null
+        until [ -s held ]; do sleep 0.02; done; disown; kill -KILL $!
         task='mkdir $SLURMD_NODENAME || exit 1; echo $SLURMD_NODENAME; until [ -e n1 -a -e n2 -o -e met ]; do sleep 0.02; done; touch met; rmdir $SLURMD_NODENAME'
         for i in 1 2 3 4 5 6; do srun -N1 -n1 -c2 --exclusive sh -c \"$task\" & done; wait";
     let output = batch(&lab, "-n 4", text);
