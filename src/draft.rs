@@ -218,9 +218,12 @@ pub fn read_script(words: &[OsString], reads_foreign: bool) -> Result<(Blob, Dir
         };
         Error::Unreadable { path: path.into(), cause, hint }
     })?;
-    prepare_script(path, &saved, reads_foreign)
+    let (script, directives) = prepare_script(path, &saved, reads_foreign)?;
+    directives.warnings.iter().for_each(notice);
+    Ok((script, directives))
 }
 
+/// The warnings name the script, and tell of what was cleaned up too.
 pub fn prepare_script(
     path: &Path,
     saved: &[u8],
@@ -230,14 +233,15 @@ pub fn prepare_script(
         Script::clean(saved).map_err(|cause| Error::Script { path: path.into(), cause })?;
 
     let directives = script::read(&script.text, script.skipped_lines.unwrap_or(0), reads_foreign);
-    let directives = directives.map_err(|cause| Error::Directive { path: path.into(), cause })?;
-    let path = path.display();
+    let mut directives =
+        directives.map_err(|cause| Error::Directive { path: path.into(), cause })?;
+    let (path, mut warnings) = (path.display(), Vec::new());
     if script.had_crlf {
-        notice(format_args!("{path} has Windows line endings; the job runs a copy without them"));
+        warnings.push(format!("{path} has Windows line endings; the job runs a copy without them"));
     }
     let mut text = script.text;
     if !script.has_interpreter {
-        notice(format_args!(
+        warnings.push(format!(
             "{path} has no #! line, so {} runs it",
             directives.shell.as_deref().unwrap_or("bash")
         ));
@@ -248,10 +252,11 @@ pub fn prepare_script(
             .unwrap_or(text);
     }
     if script.skipped_lines.is_some() {
-        notice(format_args!(
+        warnings.push(format!(
             "{path} has blanks before its #! line; the job runs a copy without them"
         ));
     }
-    directives.warnings.iter().for_each(|warning| notice(format_args!("{path}: {warning}")));
+    warnings.extend(directives.warnings.iter().map(|warning| format!("{path}: {warning}")));
+    directives.warnings = warnings;
     Ok((text, directives))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rota_client::Client;
-use rota_model::{DEFAULT_PARTITION, NodeView, Policy, Status};
+use rota_model::{Condition, DEFAULT_PARTITION, NodeView, Policy, Service, Status};
 
 use super::fresh;
 use super::words::{commas, or_null};
@@ -87,7 +87,9 @@ impl Partition {
 
 impl Node {
     pub fn is_open(&self) -> bool {
-        ["up", "suspect"].contains(&status::state(&self.view))
+        let NodeView { presence, service, .. } = &self.view;
+        *service == Service::Open
+            && presence.as_ref().is_some_and(|it| it.condition == Condition::Fit)
     }
 
     /// A position in `STATES`.

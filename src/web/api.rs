@@ -72,6 +72,9 @@ struct NewJob {
 #[derive(Serialize, ToSchema)]
 struct Submitted {
     id: u64,
+    /// What may not be as its author meant, such as a misspelled directive
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Deserialize, ToSchema)]
@@ -218,28 +221,32 @@ async fn submit(job: Result<Json<NewJob>, JsonRejection>) -> Result<(StatusCode,
             rejection.body_text()
         ))
     })?;
-    let id = with_client(|client| job.draft()?.send(client, Client::submit)).await?;
-    Ok((StatusCode::CREATED, Json(Submitted { id: id.0 })))
+    let submit = |client: &mut Client| {
+        let (draft, warnings) = job.draft()?;
+        Ok(Submitted { id: draft.send(client, Client::submit)?.0, warnings })
+    };
+    Ok((StatusCode::CREATED, Json(with_client(submit).await?)))
 }
 
 impl NewJob {
-    fn draft(self) -> Result<Draft> {
+    /// With the warnings about its script.
+    fn draft(self) -> Result<(Draft, Vec<String>)> {
         let name = self.script.as_ref().map(|_| "script".to_owned());
         let command: Vec<_> = name.into_iter().chain(self.command).map(OsString::from).collect();
         command.first().ok_or_else(|| Error::Usage("give a `script` or a `command`".into()))?;
         let script =
             self.script.map(|text| prepare_script(FilePath::new("script"), text.as_bytes(), true));
-        let draft = Draft::new(
-            command,
-            script.transpose()?,
-            script::parse(&self.options).map_err(Error::Usage)?,
-        );
+        let script = script.transpose()?;
+        let warnings =
+            script.iter().flat_map(|(_, directives)| directives.warnings.clone()).collect();
+        let draft =
+            Draft::new(command, script, script::parse(&self.options).map_err(Error::Usage)?);
         if draft.waits() {
             Err(Error::Usage(
                 "the API does not wait; leave out --wait, and ask for the job's state".into(),
             ))
         } else {
-            Ok(draft)
+            Ok((draft, warnings))
         }
     }
 }

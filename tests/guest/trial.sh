@@ -107,6 +107,13 @@ second_boot() {
   systemctl start rota
   held "no new cluster in place of a missing folder"
 
+  install -D -o bo /usr/bin/rota /home/bo/bin/rota
+  /home/bo/bin/rota service install --cpus 4
+  [ "$(readlink "/proc/$(daemon)/exe") $(stat -c %U /usr/local/bin/rota)" = "/usr/local/bin/rota root" ]
+  rm /usr/local/bin/rota
+  rota service install --cpus 4
+  held "root runs no binary that a user can change"
+
   dpkg --purge rota
   [ "$(daemon)" = 0 ]
   dpkg --install rota.deb >/dev/null

@@ -88,7 +88,8 @@ fn a_script_can_submit_and_follow_a_job_by_the_described_api() {
     let lab = Lab::of(1);
     let web = Web::start(&lab, &mut lab.rota(1, "web"));
     let job = json!({ "script": "\u{feff}#!/bin/sh\r\n#SBATCH -J fit\r\necho $1 $ROTA_CPUS\r\n", "command": ["got"], "options": ["--cpus", "2", "--hold"] });
-    assert_eq!(web.post("/api/jobs", job), (201, r#"{"id":1}"#.into()));
+    let answer = r#"{"id":1,"warnings":["script has Windows line endings; the job runs a copy without them"]}"#;
+    assert_eq!(web.post("/api/jobs", job), (201, answer.into()));
     assert_eq!(web.post("/api/jobs/1/release", Value::Null).0, 204);
     assert_eq!(lab.ended(1, "1")["name"], "fit");
     assert_eq!(web.get("/api/jobs/1/log"), (200, "got 2\n".into()));

@@ -53,6 +53,9 @@ fn one_user_can_neither_change_nor_read_anothers_job() {
         "node remove n1",
         "node drain n1",
         "policy apply /dev/null",
+        "policy set kill_grace=1s",
+        "reservation add mine --begin +1h --time 1h",
+        "node pause",
     ] {
         by(OTHER, lab.rota(2, command)).fails(2, "only an administrator");
     }
@@ -74,7 +77,10 @@ fn one_user_can_neither_change_nor_read_anothers_job() {
     let streams = "run -- sh -c 'cat /dev/stdin; echo out > /dev/stdout'";
     assert_eq!(by(OTHER, lab.rota(1, streams)).ok(), "out");
     by(OTHER, lab.rota(1, "node drain n1")).fails(2, "only an administrator");
-    by(OTHER, lab.rota(1, "backup file")).fails(2, "only root");
+    for command in ["backup file", "restore job.sh", "recover --yes"] {
+        by(OTHER, lab.rota(1, command)).fails(2, "only root");
+    }
+    by(OTHER, lab.rota(1, "submit --notify end --mail-to=-Cmine -- true")).fails(2, "address");
 
     lab.policy(&format!("admins = ['{OTHER}']"));
     by(OTHER, lab.rota(2, &format!("cancel {job}"))).ok();
@@ -93,6 +99,8 @@ fn a_link_gives_a_user_none_of_roots_files() {
     symlink("private", lab.path("link")).unwrap();
     by(OWNER, lab.rota(1, "submit --wait --output link -- echo mine")).fails(126, "denied");
     by(OWNER, lab.rota(1, "logs 1")).fails(3, "denied");
+    by(OWNER, lab.rota(1, "submit --wait --input link -- cat")).fails(126, "denied");
+    assert!(!lab.read("rota-2.out").contains("root's own"));
     assert_eq!(lab.read("private"), "root's own");
 }
 
