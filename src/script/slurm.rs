@@ -90,7 +90,9 @@ impl Slurm {
 
     fn translate(&mut self, name: &'static str, value: &str) -> Result<Vec<String>, String> {
         // As `squeue` prints it.
-        let value = &if name == "gres" { value.replace("gres:", "") } else { value.into() };
+        let bare =
+            |item| if name == "gres" { str::trim_start_matches(item, "gres:") } else { item };
+        let value = &Vec::from_iter(value.split(',').map(bare)).join(",");
         let lowercase = value.to_lowercase();
         let word = match name {
             "time" if ["infinite", "unlimited", "-1"].contains(&lowercase.as_str()) => {
@@ -308,6 +310,9 @@ impl Slurm {
         let mut alone = Self::default();
         command_line.into_iter().try_for_each(|option| alone.take(option, None).map(drop))?;
         alone.counts.remove("mem-per-cpu");
+        if alone.has("partition") || alone.has("qos") {
+            ["partition", "qos"].into_iter().for_each(|option| self.forget(option));
+        }
         self.outranking = alone.words().map(|word| option_of(&word).into()).collect();
         Ok(())
     }

@@ -43,7 +43,7 @@ fn odd_spellings_mean_what_the_clean_ones_do() {
         ("--begin=now+60", "--begin +1m"),
         ("--begin=2090-03-01T09:00", "--begin 2090-03-01T09:00"),
         ("--begin=03/01/45", "--begin 2045-03-01"),
-        ("--gres=gres:gpu,gres:scratch:2", "--gpus 1 --resource scratch:2"),
+        ("--gres=gres:gpu,gres:postgres:2", "--gpus 1 --resource postgres:2"),
         ("--workdir=/data", "--chdir /data"),
         ("--array=[0-32]%20", "--array 0-32%20"),
         ("--gres=gpu:a100:1,scratch:2", "--gpus a100:1 --resource scratch:2"),

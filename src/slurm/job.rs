@@ -255,8 +255,8 @@ impl Job {
             Some(Reason::Held | Reason::After(_) | Reason::NeverAfter(_))
         );
         // A task that was requeued has waited anew since its start.
-        let released =
-            self.detail().map(|it| it.eligible_at.min(self.started_at().unwrap_or(it.eligible_at)));
+        let latest = self.started_at().or(self.is_waiting().then_some(self.now));
+        let released = self.detail().zip(latest).map(|(it, latest)| it.eligible_at.min(latest));
         let begin = self.detail().and_then(|detail| detail.begin);
         (!is_blocked).then(|| begin.max(released).unwrap_or_default().max(self.view.submitted_at))
     }

@@ -115,3 +115,12 @@ impl Drop for Share<'_> {
         Command::new("umount").arg("--lazy").arg(self.0.path("share")).outcome();
     }
 }
+
+#[test]
+fn a_temporary_folder_is_locked_against_clean_ups_and_still_the_jobs_own() {
+    let lab = Lab::of(1);
+    let text =
+        "dirname $TMPDIR; flock -n $TMPDIR true && ! flock -n $TMPDIR/.. true && rm -r $TMPDIR";
+    let folder = lab.rota(1, "run -- sh -c").arg(text).ok();
+    assert!(!std::path::Path::new(&folder).exists());
+}

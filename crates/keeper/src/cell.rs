@@ -1,7 +1,7 @@
 //! What a grant has to itself on its box: a cgroup, a temporary folder, and perhaps namespaces.
 
 use std::ffi::OsStr;
-use std::fs::{DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Account, Assignment, Cgroup, Work, docker, rendezvous};
 
+const TEMPORARY: &str = "tmp";
 const SHARED_MEMORY: &str = "/dev/shm";
 const RUNTIME_FOLDERS: &str = "/run/user";
 /// rota's own process in the group is not the job's to pay for.
@@ -35,14 +36,15 @@ impl Cell {
     /// The calling process moves into the namespaces, and so do all that it starts.
     pub fn make(assignment: &Assignment) -> Result<Self, FileError> {
         let (site, account) = (&assignment.site, assignment.account.as_ref());
-        let mut folder = tempfile::Builder::new();
         let prefix = format!("rota-{}-", assignment.job);
-        let folder = folder.prefix(&prefix).permissions(Permissions::from_mode(0o700));
-        let folder = folder.tempdir_in(&site.scratch).at(&site.scratch)?;
-        account.map_or(Ok(()), |account| give(folder.path(), account)).at(folder.path())?;
+        let folder = tempfile::TempDir::with_prefix_in(prefix, &site.scratch).at(&site.scratch)?;
+        let temporary = folder.path().join(TEMPORARY);
+        make_private(&temporary, account).at(&temporary)?;
+        // As in /tmp, so that a script can remove its own folder.
+        fs::set_permissions(&folder, Permissions::from_mode(0o1733)).at(folder.path())?;
         let runtime = if site.has_namespaces { seclude(assignment)? } else { None };
         let cgroup = site.tree.as_ref().map(|tree| confine(tree, assignment)).transpose()?;
-        let temporary = folder.keep();
+        let _ = folder.keep();
         let docker = docker::daemon_of(&assignment.environment);
         Ok(Self {
             cgroup,
@@ -66,17 +68,30 @@ impl Cell {
         for entry in left.filter(|it| {
             !docker::is_own_file(&it.file_name()) && it.file_name() != rendezvous::FOLDER
         }) {
-            std::fs::remove_file(entry.path()).unwrap_or_else(|_| Work::remove_tree(&entry.path()));
+            fs::remove_file(entry.path()).unwrap_or_else(|_| Work::remove_tree(&entry.path()));
         }
     }
 
     pub fn remove_files(&self) {
         Work::remove_tree(&self.temporary);
+        self.wrapper().into_iter().for_each(Work::remove_tree);
+    }
+
+    /// systemd-tmpfiles deletes old files in /tmp, unless a folder above them is locked. A script may
+    /// want the lock of its own folder.
+    pub fn lock_files(&self) -> Option<File> {
+        File::open(self.wrapper()?).ok().inspect(|folder| _ = folder.try_lock_shared())
+    }
+
+    /// The folder around the temporary one. A journal of 0.1.0 has none.
+    fn wrapper(&self) -> Option<&Path> {
+        self.temporary.parent().filter(|_| self.temporary.ends_with(TEMPORARY))
     }
 }
 
-fn give(path: &Path, account: &Account) -> io::Result<()> {
-    chown(path, Some(account.uid), Some(account.gid))
+fn make_private(folder: &Path, account: Option<&Account>) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(folder)?;
+    account.map_or(Ok(()), |account| chown(folder, Some(account.uid), Some(account.gid)))
 }
 
 fn confine(tree: &Cgroup, assignment: &Assignment) -> Result<Cgroup, FileError> {
@@ -125,11 +140,7 @@ fn seclude(assignment: &Assignment) -> Result<Option<PathBuf>, FileError> {
     let runtime = cover(RUNTIME_FOLDERS, "mode=755")?
         .then(|| Path::new(RUNTIME_FOLDERS).join(user.uid.to_string()));
     if let Some(folder) = &runtime {
-        DirBuilder::new()
-            .mode(0o700)
-            .create(folder)
-            .and_then(|()| give(folder, user))
-            .at(folder)?;
+        make_private(folder, Some(user)).at(folder)?;
     }
     Ok(runtime)
 }

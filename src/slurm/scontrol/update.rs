@@ -70,6 +70,10 @@ pub fn update(words: &[String]) -> Result<()> {
                 job.target.id
             )));
         }
+        let nodes = pairs.iter().rfind(|(key, _)| means(key, "numnodes", 3));
+        let nodes = nodes
+            .and_then(|(_, range)| range.split('-').next()?.parse().ok())
+            .unwrap_or(job.demand.nodes);
         let given = pairs.iter().map(|(key, value)| {
             // As in `TimeLimit+=10`.
             let (bare, value) = (
@@ -95,7 +99,7 @@ pub fn update(words: &[String]) -> Result<()> {
                     if means(bare, "numcpus", 3)
                         && let Ok(all) = value.parse::<u32>() =>
                 {
-                    all.div_ceil(job.demand.nodes.max(1)).to_string()
+                    all.div_ceil(nodes.max(1)).to_string()
                 }
                 "partition" | "qos"
                     if [DEFAULT_PARTITION, DEFAULT_QOS].contains(&value.as_str()) =>
@@ -114,8 +118,10 @@ pub fn update(words: &[String]) -> Result<()> {
             let bytes = each.saturating_mul(changes.cpus.or(job.demand.cpus).unwrap_or(1).into());
             changes.memory = Some(if bytes == 0 { Memory::WholeBox } else { Memory::Bytes(bytes) });
         }
-        if slurm.has("gres") && changes.gpus.is_none() {
-            changes.gpus = Some(Default::default());
+        // It is the whole list.
+        if slurm.has("gres") {
+            changes.gpus.get_or_insert_default();
+            changes.resources.get_or_insert_default();
         }
         if changes != Changes::default() {
             client.edit(target.id, changes)?;

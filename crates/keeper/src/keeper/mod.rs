@@ -3,7 +3,7 @@
 mod ending;
 mod limits;
 
-use std::fs::{File, OpenOptions};
+use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -109,8 +109,7 @@ pub(crate) fn keep(
         }
     };
     drop(ties);
-    // systemd-tmpfiles deletes old files in /tmp, unless their folder is locked.
-    let _in_use = File::open(&cell.temporary).inspect(|folder| _ = folder.try_lock_shared());
+    let _in_use = cell.lock_files();
     // Each session takes several descriptors.
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;

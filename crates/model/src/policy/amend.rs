@@ -1,14 +1,16 @@
 //! Changing single settings of a policy, and leaving the rest of its text as it was written.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Key, Table, TableLike, Value};
 
+use super::source::DEEPEST;
 use super::{Policy, PolicyError};
 
 /// A setting's path, like `licenses.matlab.total`. A class goes by its name: `class.short.priority`.
 #[derive(Clone, Debug)]
-pub struct SettingKey(Vec<Key>);
+pub struct SettingKey(Vec<String>);
 
 /// `KEY=VALUE`.
 #[derive(Clone, Debug)]
@@ -23,9 +25,14 @@ pub enum Amendment {
 impl FromStr for SettingKey {
     type Err = &'static str;
 
+    /// A shell strips the quotes that TOML wants around a part like `@staff`.
     fn from_str(text: &str) -> Result<Self, &'static str> {
-        let keys = Key::parse(text.trim()).map_err(|_| "write a key like licenses.matlab.total")?;
-        Ok(Self(keys.iter().map(|key| Key::new(key.get())).collect()))
+        let parts = match text.contains(['"', '\'']) {
+            true => Key::parse(text).unwrap_or_default().iter().map(|it| it.get().into()).collect(),
+            false => Vec::from_iter(text.split('.').map(|part| part.trim().to_ascii_lowercase())),
+        };
+        let is_sound = (1..=DEEPEST).contains(&parts.len()) && !parts.contains(&String::new());
+        is_sound.then_some(Self(parts)).ok_or("write a key like licenses.matlab.total")
     }
 }
 
@@ -44,35 +51,57 @@ impl FromStr for Setting {
 impl Policy {
     /// Only the outcome has to be valid, so settings that need one another can come together.
     pub fn amended(&self, amendments: &[Amendment]) -> Result<Self, PolicyError> {
-        let mut document: DocumentMut = self.source.parse()?;
+        let mut text = self.source.clone();
         for amendment in amendments {
-            let (Amendment::Set(Setting(SettingKey(path), _)) | Amendment::Unset(SettingKey(path))) =
-                amendment;
-            let name = || Vec::from_iter(path.iter().map(Key::get)).join(".");
+            let mut document: DocumentMut = text.parse()?;
             match amendment {
-                Amendment::Set(Setting(_, value)) => set(document.as_item_mut(), path, value)
-                    .ok_or_else(|| PolicyError::NoPlaceFor(name()))?,
-                Amendment::Unset(_) => unset(document.as_item_mut(), path)
-                    .ok_or_else(|| PolicyError::NotSet(name()))?,
+                Amendment::Set(Setting(SettingKey(path), value)) => set(&mut document, path, value)
+                    .ok_or_else(|| PolicyError::NoPlaceFor(path.join(".")))?,
+                Amendment::Unset(SettingKey(path)) => {
+                    unset(&mut document, path).ok_or_else(|| PolicyError::NotSet(path.join(".")))?
+                }
             }
+            text = with_comments_of(&text, &document.to_string());
         }
-        document.to_string().trim_start_matches('\n').to_owned().try_into()
+        text.trim_start_matches('\n').to_owned().try_into()
     }
 }
 
-fn set(item: &mut Item, path: &[Key], value: &Value) -> Option<()> {
-    let (key, rest) = path.split_first()?;
-    if let Some(classes) = item.as_array_of_tables_mut() {
-        let at = place_of(classes, key).unwrap_or_else(|| {
-            classes.push(Table::from_iter([("name", key.get())]));
-            classes.len() - 1
-        });
-        return set_in(classes.get_mut(at)?, rest, value);
-    }
-    set_in(item.as_table_like_mut()?, path, value)
+/// toml_edit removes the comments above an item with it, though they may be about another.
+fn with_comments_of(old: &str, new: &str) -> String {
+    let (kept, mut rest) = (BTreeSet::from_iter(new.lines()), new.lines().peekable());
+    let is_lost = |line: &str| line.trim_start().starts_with('#') && !kept.contains(line);
+    let mut lines =
+        Vec::from_iter(old.lines().filter(|line| rest.next_if_eq(line).is_some() || is_lost(line)));
+    lines.extend(rest);
+    lines.into_iter().flat_map(|line| [line, "\n"]).collect()
 }
 
-fn set_in(table: &mut dyn TableLike, path: &[Key], value: &Value) -> Option<()> {
+/// The classes, as `[[class]]` tables. None unless `path` leads into them.
+fn classes<'a>(root: &'a mut Table, path: &[String]) -> Option<&'a mut ArrayOfTables> {
+    let key = spelling_in(root, path.first().filter(|it| it.eq_ignore_ascii_case("class"))?);
+    if let Some(mut key) = root.key_mut(&key) {
+        key.fmt();
+    }
+    let item = root.entry(&key).or_insert(Item::None);
+    *item = std::mem::take(item).into_array_of_tables().unwrap_or_default().into();
+    item.as_array_of_tables_mut()
+}
+
+fn set(root: &mut Table, path: &[String], value: &Value) -> Option<()> {
+    let Some(classes) = classes(root, path) else { return set_in(root, path, value) };
+    let name = path.get(1)?;
+    let at = place_of(classes, name).unwrap_or_else(|| {
+        let mut class = Table::from_iter([("name", name)]);
+        // Any earlier, it could take the subtables of the class before it.
+        class.set_position(Some(isize::MAX));
+        classes.push(class);
+        classes.len() - 1
+    });
+    set_in(classes.get_mut(at)?, &path[2..], value)
+}
+
+fn set_in(table: &mut dyn TableLike, path: &[String], value: &Value) -> Option<()> {
     let (key, rest) = path.split_first()?;
     let key = spelling_in(table, key);
     match (table.get_mut(&key), rest) {
@@ -83,45 +112,34 @@ fn set_in(table: &mut dyn TableLike, path: &[Key], value: &Value) -> Option<()> 
             *old.decor_mut() = decor;
         }
         (_, []) => _ = table.insert(&key, value.clone().into()),
-        (Some(inner), _) => set(inner, rest, value)?,
+        (Some(inner), _) => set_in(inner.as_table_like_mut()?, rest, value)?,
         (None, _) => {
-            let mut inner = match key.eq_ignore_ascii_case("class") {
-                true => ArrayOfTables::new().into(),
-                false => implicit_table(),
-            };
-            set(&mut inner, rest, value)?;
-            table.insert(&key, inner);
+            let mut inner = Table::new();
+            inner.set_implicit(true);
+            set_in(&mut inner, rest, value)?;
+            table.insert(&key, inner.into());
         }
     }
     Some(())
 }
 
-fn implicit_table() -> Item {
-    let mut table = Table::new();
-    table.set_implicit(true);
-    table.into()
-}
-
-fn unset(item: &mut Item, path: &[Key]) -> Option<()> {
-    let (key, rest) = path.split_first()?;
-    let Some(classes) = item.as_array_of_tables_mut() else {
-        return unset_in(item.as_table_like_mut()?, path);
-    };
-    let at = place_of(classes, key)?;
-    if rest.is_empty() {
+fn unset(root: &mut Table, path: &[String]) -> Option<()> {
+    let Some(classes) = classes(root, path) else { return unset_in(root, path) };
+    let at = place_of(classes, path.get(1)?)?;
+    if path.len() == 2 {
         classes.remove(at);
         return Some(());
     }
-    unset_in(classes.get_mut(at)?, rest)
+    unset_in(classes.get_mut(at)?, &path[2..])
 }
 
 /// A table goes with its last setting.
-fn unset_in(table: &mut dyn TableLike, path: &[Key]) -> Option<()> {
+fn unset_in(table: &mut dyn TableLike, path: &[String]) -> Option<()> {
     let (key, rest) = path.split_first()?;
     let key = spelling_in(table, key);
     let inner = table.get_mut(&key)?;
     if !rest.is_empty() {
-        unset(inner, rest)?;
+        unset_in(inner.as_table_like_mut()?, rest)?;
     }
     if rest.is_empty() || inner.as_table_like().is_some_and(TableLike::is_empty) {
         table.remove(&key);
@@ -129,14 +147,14 @@ fn unset_in(table: &mut dyn TableLike, path: &[Key]) -> Option<()> {
     Some(())
 }
 
-fn spelling_in(table: &dyn TableLike, key: &Key) -> String {
+fn spelling_in(table: &dyn TableLike, key: &str) -> String {
     let mut known = table.iter().map(|(known, _)| known);
     known.find(|known| known.eq_ignore_ascii_case(key)).unwrap_or(key).into()
 }
 
-fn place_of(classes: &ArrayOfTables, name: &Key) -> Option<usize> {
+fn place_of(classes: &ArrayOfTables, name: &str) -> Option<usize> {
     classes.iter().position(|class| {
-        let own = class.get(&spelling_in(class, &Key::new("name"))).and_then(Item::as_str);
+        let own = class.get(&spelling_in(class, "name")).and_then(Item::as_str);
         own.is_some_and(|own| own.eq_ignore_ascii_case(name))
     })
 }
@@ -155,6 +173,9 @@ fn only_the_named_settings_change() {
         ("", "class.long.priority=1", Ok("[[class]]\nname = \"long\"\npriority = 1\n")),
         (class, "class.short.when.max_time=2h", Ok("[[class]]\nName = 'Short'\nwhen = { max_time = \"2h\" }\n")),
         (class, "class.short", Ok("")),
+        ("class = [{ name = 'a' }]", "class.a.priority=2", Ok("[[class]]\nname = 'a'\npriority = 2\n")),
+        ("", "share.weights.@staff=3 licenses.class.total=2", Ok("[share.weights]\n\"@staff\" = 3\n\n[licenses.class]\ntotal = 2\n")),
+        ("# ours\norder = 'fair'\n# why\nkill_grace = '9s'\n", "order", Ok("# ours\n# why\nkill_grace = '9s'\n")),
         (class, "class.long", Err("no setting class.long")),
         (class, "class.short=1", Err("no place for class.short")),
         ("node_lease = '9m'", "node_lease.x=1", Err("no place for node_lease.x")),
@@ -167,4 +188,12 @@ fn only_the_named_settings_change() {
             Err(text) => assert!(amended.unwrap_err().to_string().contains(text), "{words}"),
         }
     }
+}
+
+#[test]
+fn a_new_class_takes_nothing_of_the_one_before() {
+    let text = "[[class]]\nname = 'a'\n[class.limit.user]\njobs = 1\n[class.when]\nnamed = true\n[class.limit.total]\njobs = 5";
+    let old = Policy::try_from(text.to_owned()).unwrap();
+    let new = old.amended(&[Amendment::Set("class.b.when.named=true".parse().unwrap())]).unwrap();
+    assert_eq!((new.classes.len(), new.limits), (2, old.limits));
 }

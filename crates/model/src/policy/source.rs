@@ -40,7 +40,7 @@ struct Entry {
 }
 
 /// No setting lies deeper, and none has a longer key.
-const DEEPEST: usize = 5;
+pub(super) const DEEPEST: usize = 5;
 /// For the ends of serde's messages that mean little to an administrator.
 const REMEDIES: [(&str, &str); 4] = [
     ("map, expected a sequence", "a class begins with [[class]], in double brackets"),
