@@ -144,7 +144,7 @@ impl Draft {
                     (
                         classes.collect(),
                         "class",
-                        format!("add `[[class]]` with `name = {name:?}` to the policy"),
+                        format!("run `rota policy set class.{name}.when.named=true`"),
                     )
                 }
             };

@@ -22,7 +22,7 @@ pub enum Error {
     UnknownName { option: &'static str, text: String },
     #[error("cannot read {}: {cause}{hint}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error, hint: &'static str },
-    #[error("cannot write {}: {cause}", path.display())]
+    #[error("cannot write {}: {cause}{}", path.display(), remedy(cause))]
     Unwritable { path: PathBuf, cause: io::Error },
     #[error("cannot submit {}: {cause}", path.display())]
     Script { path: PathBuf, cause: ScriptError },
@@ -48,6 +48,11 @@ pub enum Error {
     Node(#[from] NodeError),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    let is_denied = cause.kind() == io::ErrorKind::PermissionDenied;
+    if is_denied { "; use sudo, or name another place" } else { "" }
 }
 
 impl Error {

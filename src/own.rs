@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path};
 
-use nix::unistd::{Uid, User};
+use nix::unistd::{Group, Uid, User};
 use rota_client::Client;
 use tempfile::NamedTempFile;
 
@@ -15,6 +15,17 @@ use crate::show::notice;
 pub fn own_name() -> String {
     let user = User::from_uid(Uid::effective()).ok().flatten();
     user.map_or_else(|| Uid::effective().to_string(), |user| user.name)
+}
+
+/// Each is a user's name, or a group's after an `@`.
+pub fn warn_of_strangers<'a>(entries: impl IntoIterator<Item = &'a String>) {
+    let is_known = |entry: &str| match entry.strip_prefix('@') {
+        Some(group) => Group::from_name(group).is_ok_and(|group| group.is_some()),
+        None => User::from_name(entry).is_ok_and(|user| user.is_some()),
+    };
+    for entry in entries.into_iter().filter(|entry| !is_known(entry)) {
+        notice(format_args!("this box knows no {entry}; a group is written like @students"));
+    }
 }
 
 pub fn connect() -> Result<Client> {

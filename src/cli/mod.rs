@@ -222,7 +222,10 @@ What you do not name stays as it is; the defaults above are those of a submit. A
 fits its booking loses its promise.")]
     Edit(Edit),
     /// List the unfinished jobs
-    #[command(after_help = "Examples:\n  rota jobs --user $USER\n  rota jobs --all --json")]
+    #[command(
+        alias = "queue",
+        after_help = "Examples:\n  rota jobs --user $USER\n  rota jobs --all --json"
+    )]
     Jobs {
         /// Include finished jobs
         #[arg(short, long)]

@@ -99,6 +99,9 @@ pub struct Up {
     /// Join in place of the node of this name, which is down, as after a reinstall
     #[arg(long, requires = "join")]
     pub replace: bool,
+    /// Give up the queue, history and policy of this box's own cluster of one, in order to join
+    #[arg(long, requires = "join")]
+    pub abandon: bool,
     /// Where another member is now, if all addresses have changed and it is not on this LAN
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_peer)]
     pub peer: Vec<SocketAddr>,

@@ -11,11 +11,20 @@ pub enum PolicyCommand {
     #[command(after_help = "\
 Examples:
   rota policy set licenses.matlab.total=4
-  rota policy set node_lease=10m 'admins=[\"ana\", \"@staff\"]'
+  rota policy set node_lease=10m admins=ana,@staff
   rota policy set class.short.when.max_time=30m class.short.priority=1")]
     Set {
         #[arg(value_name = "KEY=VALUE", required = true)]
         settings: Vec<Setting>,
+        /// Only say what would change
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Take in the settings of a TOML file, and keep the rest
+    #[command(after_help = "Example:\n  rota policy add stata.toml")]
+    Add {
+        /// Or - for standard input
+        file: PathBuf,
         /// Only say what would change
         #[arg(long)]
         dry_run: bool,

@@ -25,7 +25,13 @@ fn finding(problem: impl Into<String>, remedy: impl Into<String>) -> Finding {
 pub fn doctor() -> Result {
     let mut client = connect()?;
     let (status, checkups) = (client.status()?.value, client.checkups()?);
-    let findings = diagnose(&status, &checkups);
+    let mut findings = diagnose(&status, &checkups);
+    if rota_client::hides_system_node() {
+        findings.push(finding(
+            "Your commands go to a node of your own, and not to the one that serves this box's users",
+            "If you do not want yours, stop it with `rota service remove`, without sudo",
+        ));
+    }
     for Finding { problem, remedy } in &findings {
         show::line(format_args!("{}.\n    {}.\n", plain(problem), plain(remedy)))?;
     }

@@ -1,15 +1,16 @@
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use rota_client::ClientError;
 use rota_model::api::{Effects, Failure, Reading};
 use rota_model::units::format_duration;
-use rota_model::{Amendment, NodeView, Policy, Release, Status};
+use rota_model::{Amendment, NodeView, Policy, Release, Status, listing};
 
 use super::connect;
 use crate::cli::PolicyCommand;
 use crate::error::{Error, Result};
 use crate::input::{read_policy, warn_of_hidden_class};
+use crate::own::warn_of_strangers;
 use crate::show::{self, line, notice, plain_lines};
 
 pub fn policy(command: PolicyCommand) -> Result<()> {
@@ -20,9 +21,15 @@ pub fn policy(command: PolicyCommand) -> Result<()> {
         PolicyCommand::Unset { keys, dry_run } => {
             amend(&Vec::from_iter(keys.into_iter().map(Amendment::Unset)), dry_run)
         }
+        PolicyCommand::Add { file, dry_run } => {
+            amend(&[Amendment::Add(read_policy(&file)?.into())], dry_run)
+        }
         PolicyCommand::Apply { file, dry_run } => {
             let (new, mut client) = (read_policy(&file)?, connect()?);
             let (old, status) = (client.policy()?.value, client.status()?.value);
+            if !dry_run {
+                confirm_losses(&old, &new)?;
+            }
             let effects = client.set_policy(new.clone(), dry_run)?;
             Ok(tell_changes([&old, &new], &status, &effects, dry_run)?)
         }
@@ -33,6 +40,25 @@ pub fn policy(command: PolicyCommand) -> Result<()> {
         PolicyCommand::Show(form) => {
             Ok(show::reading(&connect()?.policy()?, &form, text, show::json::policy)?)
         }
+    }
+}
+
+/// A person who applies an example may not know that it replaces all. A script is only told.
+fn confirm_losses(old: &Policy, new: &Policy) -> Result<()> {
+    let kept = new.settings();
+    let lost = Vec::from_iter(old.settings().into_keys().filter(|key| !kept.contains_key(key)));
+    if lost.is_empty() {
+        return Ok(());
+    }
+    notice(format_args!("this removes {}; `rota policy add` would keep them", listing(lost)));
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return Ok(());
+    }
+    write!(io::stderr(), "Replace the whole policy? [y/N] ")?;
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::Usage("nothing was applied".into())),
     }
 }
 
@@ -75,6 +101,7 @@ fn tell_changes(
     for name in named.filter(|name| !status.nodes.iter().any(|node| name.is(&node.name))) {
         notice(format_args!("the cluster has no node {name} so far"));
     }
+    warn_of_strangers(policies[1].admins.iter().filter(|it| !policies[0].admins.contains(*it)));
     let [before, after] = policies.map(Policy::settings);
     for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
         match (before.get(key), after.get(key)) {

@@ -1,10 +1,10 @@
 use jiff::ToSpan;
-use nix::unistd::{Group, User};
 use rota_model::{Reservation, limits};
 
 use super::connect;
 use crate::cli::{ReservationCommand, Reserve, amounts, names};
 use crate::error::{Error, Result};
+use crate::own::warn_of_strangers;
 use crate::show::{self};
 use crate::time::{cluster_time, zoned};
 
@@ -36,17 +36,7 @@ fn add(Reserve { name, begin, time, weeks, on, license, users }: Reserve) -> Res
             cluster_time(start.map_err(|error| Error::Usage(error.to_string()))?.timestamp());
         Ok(start..start + time)
     });
-    for entry in &users {
-        let is_known = match entry.strip_prefix('@') {
-            Some(group) => Group::from_name(group).is_ok_and(|group| group.is_some()),
-            None => User::from_name(entry).is_ok_and(|user| user.is_some()),
-        };
-        if !is_known {
-            show::notice(format_args!(
-                "this box knows no {entry}; a group is written like @students"
-            ));
-        }
-    }
+    warn_of_strangers(&users);
     let licenses = amounts(license).unwrap_or_default();
     let nodes = names(on).or_else(|| (!licenses.is_empty()).then(Default::default));
     let reservation =

@@ -43,6 +43,7 @@ pub fn options(up: &Up) -> Result<Options> {
         scratch: up.scratch.clone(),
         join,
         replace: up.replace,
+        abandon: up.abandon,
         peers: up.peer.clone(),
     })
 }
@@ -64,6 +65,9 @@ fn read_invitation() -> io::Result<String> {
         text += &line;
         if line.trim().is_empty() || parse(&text).is_ok() || text.len() > MOST_INVITATION_BYTES {
             break;
+        }
+        if io::stdin().is_terminal() {
+            notice("waiting for the rest of it");
         }
     }
     Ok(text)

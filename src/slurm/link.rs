@@ -35,7 +35,7 @@ pub fn link(dir: &Path) -> Result<()> {
         symlink(&own, &path).map_err(unwritable(&path))?;
     }
     Ok(show::line(format_args!(
-        "{} now has {}. Put it on PATH, on every box.",
+        "{} now has {}. See that it is on PATH, and run this on each other box too.",
         dir.display(),
         listing(names)
     ))?)

@@ -66,6 +66,7 @@ first_boot() {
   as ana "rota submit -- sh -c 'touch /dev/shm/named; $gate; test -e /dev/shm/named'"
   await test -e /dev/shm/named
   systemctl restart rota
+  rota jobs >/dev/null
   # This logout is later than hers, so hers has had its effect too by then.
   as bo "touch /dev/shm/canary"
   await test ! -e /dev/shm/canary
@@ -97,6 +98,7 @@ second_boot() {
   await test -S /home/bo/.local/state/rota/"$(cat /etc/machine-id)"/rota.sock
   as bo 'rota release 1 && rota wait 1'
   as bo 'rota submit --wait --mem 50M -- tail /dev/zero; rota job 2' | grep -q out_of_memory
+  (as bo rota doctor || true) | grep -q 'a node of your own'
   as bo rota service remove
   held "an ordinary user's own service"
 

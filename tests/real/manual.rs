@@ -79,7 +79,7 @@ fn the_commands_of_the_other_pages_run() {
     }
     lab.await_health(3);
     lab.rota(1, "policy set licenses.matlab.total=4").ok();
-    ["1", "2"].into_iter().for_each(|id| assert_eq!(lab.submit(1, "--wait", "true"), id));
+    ["1", "2", "3"].into_iter().for_each(|id| assert_eq!(lab.submit(1, "--wait", "true"), id));
     let mut count = 0;
     for page in pages().filter(|page| !page.ends_with("guide.md")) {
         let text = blocks(&page, "sh").concat().replace("\\\n", "");

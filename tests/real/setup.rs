@@ -1,11 +1,13 @@
 //! Setting a lab up: invitations, the service, and `rota doctor`.
 
 use std::fs;
+use std::process::Command;
 
+use nix::sys::signal::Signal;
 use nix::unistd::Uid;
 
 use crate::hardware::NEEDS;
-use crate::lab::Lab;
+use crate::lab::{Lab, wrap};
 use crate::run::{Run, must_skip, until};
 use crate::users::{OWNER, by};
 
@@ -117,4 +119,53 @@ fn settings_that_are_made_at_once_all_hold() {
     let policy = lab.rota(1, "policy show").ok();
     assert!(policy.starts_with("# Ours.\nlicenses.matlab.total = 4"), "{policy}");
     assert_eq!(policy.matches("[licenses.tool").count(), 8, "{policy}");
+}
+
+#[test]
+fn a_box_that_founded_a_cluster_by_mistake_can_abandon_it() {
+    let lab = Lab::of(1);
+    lab.start(2, "");
+    lab.submit(2, "--wait", "true");
+    lab.up(3, &format!("--listen {}", lab.address(2))).fails(1, "uses that port");
+    lab.end(2, Signal::SIGTERM);
+    let join = format!("--join {}", lab.rota(1, "invite").ok());
+    lab.up(2, &join).fails(1, "add --abandon");
+    lab.start(2, &format!("{join} --abandon"));
+    lab.await_health(2);
+    assert_eq!(lab.submit(2, "--wait --on n2", "true"), "1");
+
+    lab.start(3, "");
+    lab.kill(2);
+    let join = format!("--abandon --join {}", lab.rota(3, "invite").ok());
+    lab.up(2, &join).fails(1, "rota node remove");
+}
+
+#[test]
+fn at_a_terminal_a_file_replaces_the_policy_only_after_a_yes() {
+    if must_skip("the test of a question", &["script"]) {
+        return;
+    }
+    let lab = Lab::of(1);
+    lab.policy("licenses.matlab.total = 4");
+    lab.write("more.toml", "licenses.stata.total = 2");
+    let after = |answer: &str, verb: &str| {
+        let text = format!(
+            "echo {answer} | script -qc 'rota policy {verb} more.toml' /dev/null; rota policy show > shown"
+        );
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &lab.with_rota(&text), "sh"]);
+        wrap(shell, &lab.rota(1, "")).ok();
+        ["matlab", "stata"].map(|name| lab.read("shown").contains(name))
+    };
+    assert_eq!(after("", "apply"), [true, false]);
+    assert_eq!(after("", "add"), [true, true]);
+    assert_eq!(after("y", "apply"), [false, true]);
+}
+
+#[test]
+fn no_box_is_blamed_for_a_job_that_could_run_nowhere_else() {
+    let lab = Lab::of(2);
+    lab.submit(1, "--wait --on n1", "true");
+    lab.ended(1, &lab.submit(1, "--array 1-30 --on n2", "false"));
+    assert_eq!(lab.node(1, 2)["state"], "up");
 }

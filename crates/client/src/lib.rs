@@ -15,7 +15,7 @@ use std::path::PathBuf;
 pub use attach::{End, Event, Session};
 pub use client::{Client, Listing};
 pub use folder::settle_folder;
-pub use place::{machine_name, node_dir, own_node_dir};
+pub use place::{hides_system_node, machine_name, node_dir, own_node_dir};
 use rota_model::api::Failure;
 use rota_model::session::Rebuff;
 pub use surroundings::{Surroundings, entries};

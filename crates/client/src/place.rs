@@ -21,6 +21,12 @@ pub fn node_dir() -> PathBuf {
     chosen_dir().or_else(|| personal_dir().filter(is_wanted)).unwrap_or(system)
 }
 
+/// Whether the user's own node gets the commands that the box's would otherwise get.
+pub fn hides_system_node() -> bool {
+    let system = Path::new(SYSTEM_DIR);
+    chosen_dir().is_none() && node_dir() != system && Connection::open(system).is_ok()
+}
+
 fn chosen_dir() -> Option<PathBuf> {
     env::var_os("ROTA_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from)
 }

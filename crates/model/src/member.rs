@@ -84,6 +84,8 @@ pub struct Release {
 impl Release {
     /// The first level that has `Action::AmendPolicy`.
     pub const AMENDS_POLICY: u32 = 2;
+    /// The first that blames no box for a job that could run nowhere else.
+    pub const SPARES_ONLY_BOX: u32 = 2;
 }
 
 impl Default for Release {

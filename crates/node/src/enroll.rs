@@ -14,7 +14,7 @@ use rota_transport::{Authority, Credentials, Expulsion, Invitation, NodeKey, ran
 
 use crate::home::{Birthmark, Home, Identity, Stage};
 use crate::join::{self, Admission};
-use crate::{NodeError, Options, accounts, blocking};
+use crate::{NodeError, Options, accounts, blocking, host};
 
 /// What a start does about the folder's past.
 pub(crate) enum Course<'a> {
@@ -73,7 +73,11 @@ pub(crate) fn choose_course<'a>(
         Some(Invitation { authority: other, .. })
             if *other != authority && !saved.predecessors.contains(other) =>
         {
-            Err(NodeError::OtherCluster(dir))
+            match (is_alone, options.abandon) {
+                (true, true) => join.ok_or(NodeError::OwnCluster(dir)),
+                (true, false) => Err(NodeError::OwnCluster(dir)),
+                (false, _) => Err(NodeError::OtherCluster(dir)),
+            }
         }
         _ => Ok(Course::Resume(Box::new(saved))),
     }
@@ -143,6 +147,7 @@ pub(crate) async fn enroll(
             return Err(NodeError::Damaged(loss));
         }
         tracing::warn!("{loss}; this node will get a new id, and a new copy from the others");
+        host::tell_systemd_of_start();
         let invitation = Invitation {
             addresses: addresses.into_iter().collect(),
             authority: identity.credentials.authority(),

@@ -64,11 +64,22 @@ pub enum NodeError {
     #[error("this node was made by {0}, and must be run by {0}")]
     OtherUser(Trust),
     #[error(
-        "the node in {} already belongs to another cluster; to join this one, move that folder \
-         away or choose another with --dir",
+        "the node in {} already belongs to another cluster; to join this one, first have that \
+         one run `rota node remove` for it",
         .0.display()
     )]
     OtherCluster(PathBuf),
+    #[error(
+        "the node in {} is another cluster, of this box alone; add --abandon to give up its \
+         queue, history and policy, and join this one",
+        .0.display()
+    )]
+    OwnCluster(PathBuf),
+    #[error(
+        "cannot listen on UDP {address}: {user} uses that port. If that is for a node which is not \
+         wanted, `rota service remove` as {user} stops it; or choose another port with --listen"
+    )]
+    PortTaken { address: SocketAddr, user: String },
     #[error(
         "cannot listen on UDP {address}: {cause}; choose another address or port with --listen"
     )]

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
-use nix::unistd::{AccessFlags, access};
+use nix::unistd::{AccessFlags, User, access};
 use procfs::process::Process;
 use procfs::{Current, Meminfo};
 use rota_keeper::{Cgroup, Site, Way};
@@ -79,6 +79,21 @@ pub(crate) fn lacks(site: &Site) -> BTreeSet<Lack> {
 
 pub(crate) fn boot() -> Result<BootId, NodeError> {
     rota_files::boot_id().map_err(undetected("boot id"))
+}
+
+pub(crate) fn user_of_port(address: SocketAddr) -> Option<String> {
+    let mut sockets =
+        [procfs::net::udp, procfs::net::udp6].into_iter().flat_map(|list| list()).flatten();
+    let overlaps =
+        |ip: IpAddr| ip == address.ip() || ip.is_unspecified() || address.ip().is_unspecified();
+    let socket = sockets
+        .find(|it| it.local_address.port() == address.port() && overlaps(it.local_address.ip()))?;
+    Some(User::from_uid(socket.uid.into()).ok()??.name)
+}
+
+/// So that `systemctl restart` returns when commands can reach the node, or when that may take long.
+pub(crate) fn tell_systemd_of_start() {
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 }
 
 /// How `peers` reach this box. None if there are none.

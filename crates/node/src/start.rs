@@ -44,6 +44,8 @@ pub struct Options {
     pub join: Option<Invitation>,
     /// Whether to join in place of a member of the same name that is down.
     pub replace: bool,
+    /// Whether to join even though the folder has a cluster of one.
+    pub abandon: bool,
     /// Where other members may be, besides their known addresses.
     pub peers: Vec<SocketAddr>,
 }
@@ -150,6 +152,7 @@ async fn start(
     let listener = (!matches!(course, Course::Resume(_))).then(|| home.listen()).transpose()?;
     let (identity, log, machine) = enroll::enroll(course, options, home, (&host, listen)).await?;
     let listener = listener.map_or_else(|| home.listen(), Ok)?.try_into()?;
+    host::tell_systemd_of_start();
     let Identity { id, credentials, .. } = &identity;
     if matches!(identity.stage, Stage::Founding(_)) {
         log.seize(*id).await?;
@@ -240,7 +243,10 @@ fn look_around<'a>(
     let default_listen = (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into();
     let address = options.listen.or(saved.as_ref().map(|s| s.listen)).unwrap_or(default_listen);
     let socket =
-        rota_transport::bind(address).map_err(|cause| NodeError::Listen { address, cause })?;
+        rota_transport::bind(address).map_err(|cause| match host::user_of_port(address) {
+            Some(user) => NodeError::PortTaken { address, user },
+            None => NodeError::Listen { address, cause },
+        })?;
     let host = describe_host(options, saved, socket.local_addr()?, site)?;
     Ok((course, socket, host))
 }

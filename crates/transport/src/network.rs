@@ -215,8 +215,7 @@ impl Network {
                     Ok(connection) => network.hear_applicant(connection).await,
                     Err(NetError::OtherCluster) => network.warn(format_args!(
                         "a node of another cluster calls from {address}. If this box should be \
-                         in that cluster, stop this node, remove its folder, and start it with \
-                         --join and an invitation from there"
+                         in that cluster, start it with --abandon, --join and an invitation from there"
                     )),
                     Err(_) => {}
                 }

@@ -68,6 +68,11 @@ pub fn install(up: &Up) -> Result<()> {
     let deadline = Instant::now() + START_TIME;
     while Instant::now() < deadline {
         if let Some(summary) = summary(&options.dir) {
+            if unit.is_personal {
+                notice(
+                    "this node serves only you. For a whole lab, run `rota service remove`, and then this again with sudo",
+                );
+            }
             return Ok(show::line(format_args!("{summary}\nIts log: {unit}"))?);
         }
         sleep(Duration::from_millis(50));

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::{
-    Exit, GrantId, Io, JobId, JobState, NodeId, Progress, Refusal, TaskResult, TaskSet, Timestamp,
+    Exit, GrantId, Io, JobId, JobState, NodeId, Progress, Refusal, Release, TaskResult, TaskSet,
+    Timestamp,
 };
 
 use super::ensure_current;
-use crate::{Ending, Grant, Job, Ledger, QUICK, Run};
+use crate::{Ending, Grant, Job, Ledger, Member, QUICK, Run};
 
 impl Ledger {
     /// A grant that is gone was superseded, and what its node says of it no longer counts.
@@ -95,10 +96,14 @@ impl Ledger {
     fn judge_box(&mut self, grant: &Grant, progress: &Progress, time: Duration) {
         let (now, with) =
             (self.now(), |state| progress.results.iter().filter(move |(it, _)| it.state == state));
+        let could_run = |(node, member): (NodeId, &Member)| {
+            node != grant.node && grant.shape.offer(&member.host, self.policy()).is_ok()
+        };
+        let is_spared = self.level() >= Release::SPARES_ONLY_BOX && !self.members().any(could_run);
         let streaks = &mut self.account_mut(&grant.shape.user).streaks;
         if with(JobState::Completed).next().is_some() {
             streaks.succeed(grant.node, now);
-        } else if time < QUICK {
+        } else if time < QUICK && !is_spared {
             with(JobState::Failed).for_each(|(result, tasks)| {
                 streaks.fail(grant.node, tasks.len(), (grant.job, result.exit), now)
             });

@@ -1,12 +1,15 @@
-//! Changing single settings of a policy, and leaving the rest of its text as it was written.
+//! Changing parts of a policy, and leaving the rest of its text as it was written.
 
-use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use similar::{ChangeTag, TextDiff};
+use toml_edit::visit_mut::{VisitMut, visit_table_mut};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Key, Table, TableLike, Value};
 
 use super::source::DEEPEST;
 use super::{Policy, PolicyError};
+
+const CLASS: &str = "class";
 
 /// A setting's path, like `licenses.matlab.total`. A class goes by its name: `class.short.priority`.
 #[derive(Clone, Debug)]
@@ -20,6 +23,8 @@ pub struct Setting(SettingKey, Value);
 pub enum Amendment {
     Set(Setting),
     Unset(SettingKey),
+    /// All the settings of another policy.
+    Add(Box<Policy>),
 }
 
 impl FromStr for SettingKey {
@@ -44,7 +49,42 @@ impl FromStr for Setting {
         let (key, value) = text
             .split_once('=')
             .ok_or("write KEY=VALUE as one word, like licenses.matlab.total=4")?;
-        Ok(Self(key.parse()?, value.trim().parse().unwrap_or_else(|_| value.trim().into())))
+        let key: SettingKey = key.parse()?;
+        if key.0[0] == CLASS && key.0.len() < 3 {
+            return Err("name one setting of a class, like class.short.priority=1");
+        }
+        Ok(Self(key, value.trim().parse().unwrap_or_else(|_| value.trim().into())))
+    }
+}
+
+impl Setting {
+    /// A policy's text with only this.
+    fn document(&self) -> Table {
+        let Self(SettingKey(path), value) = self;
+        let nest = |path: &[String]| {
+            path.iter().rfold(Item::from(value.clone()), |inner, key| {
+                let mut table = Table::from_iter([(key, inner)]);
+                table.set_implicit(true);
+                table.into()
+            })
+        };
+        let table = |item: Item| item.into_table().unwrap_or_default();
+        match &path[..] {
+            [class, name, rest @ ..] if class == CLASS => {
+                let mut class = Table::from_iter([("name", name)]);
+                class.extend(table(nest(rest)));
+                Table::from_iter([(CLASS, ArrayOfTables::from_iter([class]))])
+            }
+            _ => table(nest(path)),
+        }
+    }
+
+    /// Reads text like `ana,bo` or `[ana, bo]` as a list. False if the value is no text.
+    fn make_list(&mut self) -> bool {
+        let Some(text) = self.1.as_str() else { return false };
+        let items = text.trim_matches(['[', ']']).split(',').map(str::trim);
+        self.1 = items.filter(|item| !item.is_empty()).collect();
+        true
     }
 }
 
@@ -53,79 +93,119 @@ impl Policy {
     pub fn amended(&self, amendments: &[Amendment]) -> Result<Self, PolicyError> {
         let mut text = self.source.clone();
         for amendment in amendments {
-            let mut document: DocumentMut = text.parse()?;
-            match amendment {
-                Amendment::Set(Setting(SettingKey(path), value)) => set(&mut document, path, value)
-                    .ok_or_else(|| PolicyError::NoPlaceFor(path.join(".")))?,
-                Amendment::Unset(SettingKey(path)) => {
-                    unset(&mut document, path).ok_or_else(|| PolicyError::NotSet(path.join(".")))?
+            text = amend(&text, amendment)?;
+        }
+        let outcome = Self::try_from(text.trim_start_matches('\n').to_owned());
+        let Err(PolicyError::At { key: Some(wrong), .. }) = &outcome else { return outcome };
+        let mut with_list = amendments.to_vec();
+        let has_changed = with_list.iter_mut().any(|amendment| match amendment {
+            Amendment::Set(setting) => setting.0.0.join(".") == *wrong && setting.make_list(),
+            _ => false,
+        });
+        match has_changed.then(|| self.amended(&with_list)) {
+            Some(Err(PolicyError::At { key, .. })) if key.as_ref() == Some(wrong) => outcome,
+            second => second.unwrap_or(outcome),
+        }
+    }
+}
+
+fn amend(text: &str, amendment: &Amendment) -> Result<String, PolicyError> {
+    let mut document = parse(text)?;
+    // The last comments stay where they are, as all do that the new text lacks.
+    document.set_trailing("");
+    match amendment {
+        Amendment::Set(setting) => merge(&mut document, setting.document()),
+        Amendment::Unset(SettingKey(path)) => {
+            unset(&mut document, path).ok_or_else(|| PolicyError::NotSet(path.join(".")))?
+        }
+        Amendment::Add(policy) => {
+            let more = parse(&policy.source)?;
+            document.set_trailing(more.trailing().clone());
+            merge(&mut document, more.into_table());
+        }
+    }
+    // toml_edit removes the comments above an item with it, though they may be about another.
+    let (old, new) = (format!("{}\n", text.trim_end()), document.to_string());
+    let diff = TextDiff::from_lines(&old, &new);
+    let lines = diff.iter_all_changes().filter(|line| {
+        line.tag() != ChangeTag::Delete || line.value().trim_start().starts_with('#')
+    });
+    Ok(lines.map(|line| line.value()).collect())
+}
+
+/// With the classes as `[[class]]` tables, however they were written.
+fn parse(text: &str) -> Result<DocumentMut, PolicyError> {
+    let mut document: DocumentMut = text.parse()?;
+    let name = spelling_in(&*document, CLASS);
+    if let Some((mut key, item)) = document.get_key_value_mut(&name) {
+        key.fmt();
+        *item = std::mem::take(item).into_array_of_tables().unwrap_or_default().into();
+    }
+    Ok(document)
+}
+
+fn merge(root: &mut Table, mut more: Table) {
+    Placing(Some(isize::MAX)).visit_table_mut(&mut more);
+    merge_into(root, &more);
+}
+
+/// Where tables go in the text. With None, right behind their parents.
+struct Placing(Option<isize>);
+
+impl VisitMut for Placing {
+    fn visit_table_mut(&mut self, table: &mut Table) {
+        table.set_position(self.0);
+        visit_table_mut(self, table);
+    }
+}
+
+fn merge_into(table: &mut dyn TableLike, more: &Table) {
+    for (key, new) in more.iter().filter_map(|(key, _)| more.get_key_value(key)) {
+        let name = spelling_in(table, key);
+        match (table.get_mut(&name), new) {
+            (Some(Item::ArrayOfTables(classes)), Item::ArrayOfTables(more)) => {
+                more.iter().for_each(|class| merge_class(classes, class.clone()))
+            }
+            (Some(Item::Table(old)), Item::Table(more)) => merge_into(old, more),
+            (Some(Item::Value(Value::InlineTable(old))), Item::Table(more)) => {
+                merge_into(old, more)
+            }
+            (Some(old), Item::Value(Value::InlineTable(more))) if old.is_table_like() => {
+                if let Some(old) = old.as_table_like_mut() {
+                    merge_into(old, &more.clone().into_table())
                 }
             }
-            text = with_comments_of(&text, &document.to_string());
-        }
-        text.trim_start_matches('\n').to_owned().try_into()
-    }
-}
-
-/// toml_edit removes the comments above an item with it, though they may be about another.
-fn with_comments_of(old: &str, new: &str) -> String {
-    let (kept, mut rest) = (BTreeSet::from_iter(new.lines()), new.lines().peekable());
-    let is_lost = |line: &str| line.trim_start().starts_with('#') && !kept.contains(line);
-    let mut lines =
-        Vec::from_iter(old.lines().filter(|line| rest.next_if_eq(line).is_some() || is_lost(line)));
-    lines.extend(rest);
-    lines.into_iter().flat_map(|line| [line, "\n"]).collect()
-}
-
-/// The classes, as `[[class]]` tables. None unless `path` leads into them.
-fn classes<'a>(root: &'a mut Table, path: &[String]) -> Option<&'a mut ArrayOfTables> {
-    let key = spelling_in(root, path.first().filter(|it| it.eq_ignore_ascii_case("class"))?);
-    if let Some(mut key) = root.key_mut(&key) {
-        key.fmt();
-    }
-    let item = root.entry(&key).or_insert(Item::None);
-    *item = std::mem::take(item).into_array_of_tables().unwrap_or_default().into();
-    item.as_array_of_tables_mut()
-}
-
-fn set(root: &mut Table, path: &[String], value: &Value) -> Option<()> {
-    let Some(classes) = classes(root, path) else { return set_in(root, path, value) };
-    let name = path.get(1)?;
-    let at = place_of(classes, name).unwrap_or_else(|| {
-        let mut class = Table::from_iter([("name", name)]);
-        // Any earlier, it could take the subtables of the class before it.
-        class.set_position(Some(isize::MAX));
-        classes.push(class);
-        classes.len() - 1
-    });
-    set_in(classes.get_mut(at)?, &path[2..], value)
-}
-
-fn set_in(table: &mut dyn TableLike, path: &[String], value: &Value) -> Option<()> {
-    let (key, rest) = path.split_first()?;
-    let key = spelling_in(table, key);
-    match (table.get_mut(&key), rest) {
-        (Some(Item::Value(old)), []) => {
-            // With the comment behind it.
-            let decor = old.decor().clone();
-            *old = value.clone();
-            *old.decor_mut() = decor;
-        }
-        (_, []) => _ = table.insert(&key, value.clone().into()),
-        (Some(inner), _) => set_in(inner.as_table_like_mut()?, rest, value)?,
-        (None, _) => {
-            let mut inner = Table::new();
-            inner.set_implicit(true);
-            set_in(&mut inner, rest, value)?;
-            table.insert(&key, inner.into());
+            (Some(Item::Value(old)), Item::Value(new)) => {
+                // With the comment behind it.
+                let decor = old.decor().clone();
+                *old = new.clone();
+                *old.decor_mut() = decor;
+            }
+            _ => {
+                table.insert(&name, new.clone());
+                if let Some(mut own) = table.key_mut(&name) {
+                    *own.leaf_decor_mut() = key.leaf_decor().clone();
+                }
+            }
         }
     }
-    Some(())
+}
+
+fn merge_class(classes: &mut ArrayOfTables, mut class: Table) {
+    let place = name_of(&class).and_then(|name| place_of(classes, name));
+    let Some(old) = place.and_then(|at| classes.get_mut(at)) else { return classes.push(class) };
+    class.remove(&spelling_in(&class, "name"));
+    // At the end of the text, its subtables would be the last class's.
+    Placing(None).visit_table_mut(&mut class);
+    merge_into(old, &class);
 }
 
 fn unset(root: &mut Table, path: &[String]) -> Option<()> {
-    let Some(classes) = classes(root, path) else { return unset_in(root, path) };
-    let at = place_of(classes, path.get(1)?)?;
+    let [CLASS, name, ..] = Vec::from_iter(path.iter().map(String::as_str))[..] else {
+        return unset_in(root, path);
+    };
+    let classes = root.get_mut(&spelling_in(root, CLASS))?.as_array_of_tables_mut()?;
+    let at = place_of(classes, name)?;
     if path.len() == 2 {
         classes.remove(at);
         return Some(());
@@ -152,48 +232,10 @@ fn spelling_in(table: &dyn TableLike, key: &str) -> String {
     known.find(|known| known.eq_ignore_ascii_case(key)).unwrap_or(key).into()
 }
 
+fn name_of(class: &Table) -> Option<&str> {
+    class.get(&spelling_in(class, "name"))?.as_str()
+}
+
 fn place_of(classes: &ArrayOfTables, name: &str) -> Option<usize> {
-    classes.iter().position(|class| {
-        let own = class.get(&spelling_in(class, "name")).and_then(Item::as_str);
-        own.is_some_and(|own| own.eq_ignore_ascii_case(name))
-    })
-}
-
-#[test]
-#[rustfmt::skip]
-fn only_the_named_settings_change() {
-    let class = "[[class]]\nName = 'Short'\nwhen = { max_time = '1h' }\n";
-    for (before, words, after) in [
-        ("", "licenses.matlab.total=4", Ok("[licenses.matlab]\ntotal = 4\n")),
-        ("licenses.a.total = 1\n", "licenses.b.total=2", Ok("licenses.a.total = 1\n\n[licenses.b]\ntotal = 2\n")),
-        ("# ours\n[Licenses.A]\nTotal = 1  # paid\n", "licenses.a.total=2", Ok("# ours\n[Licenses.A]\nTotal = 2  # paid\n")),
-        ("[licenses.a]\ntotal = 1\n", "node_lease=9m admins=['ana']", Ok("node_lease = \"9m\"\nadmins = ['ana']\n[licenses.a]\ntotal = 1\n")),
-        ("licenses = { a.total = 1 }\n", "licenses.b.total=2 licenses.a", Ok("licenses = { b = { total = 2 } }\n")),
-        ("node_lease = '9m'\n[licenses.a]\ntotal = 1\n", "licenses.a.total", Ok("node_lease = '9m'\n")),
-        ("", "class.long.priority=1", Ok("[[class]]\nname = \"long\"\npriority = 1\n")),
-        (class, "class.short.when.max_time=2h", Ok("[[class]]\nName = 'Short'\nwhen = { max_time = \"2h\" }\n")),
-        (class, "class.short", Ok("")),
-        ("class = [{ name = 'a' }]", "class.a.priority=2", Ok("[[class]]\nname = 'a'\npriority = 2\n")),
-        ("", "share.weights.@staff=3 licenses.class.total=2", Ok("[share.weights]\n\"@staff\" = 3\n\n[licenses.class]\ntotal = 2\n")),
-        ("# ours\norder = 'fair'\n# why\nkill_grace = '9s'\n", "order", Ok("# ours\n# why\nkill_grace = '9s'\n")),
-        (class, "class.long", Err("no setting class.long")),
-        (class, "class.short=1", Err("no place for class.short")),
-        ("node_lease = '9m'", "node_lease.x=1", Err("no place for node_lease.x")),
-        ("", "licenses.a.totl=1", Err("the nearest is \"total\"")),
-    ] {
-        let read = |word: &str| word.parse().map_or_else(|_| Amendment::Unset(word.parse().unwrap()), Amendment::Set);
-        let amended = Policy::try_from(before.to_owned()).unwrap().amended(&Vec::from_iter(words.split(' ').map(read)));
-        match after {
-            Ok(text) => assert_eq!(amended.unwrap().source(), text),
-            Err(text) => assert!(amended.unwrap_err().to_string().contains(text), "{words}"),
-        }
-    }
-}
-
-#[test]
-fn a_new_class_takes_nothing_of_the_one_before() {
-    let text = "[[class]]\nname = 'a'\n[class.limit.user]\njobs = 1\n[class.when]\nnamed = true\n[class.limit.total]\njobs = 5";
-    let old = Policy::try_from(text.to_owned()).unwrap();
-    let new = old.amended(&[Amendment::Set("class.b.when.named=true".parse().unwrap())]).unwrap();
-    assert_eq!((new.classes.len(), new.limits), (2, old.limits));
+    classes.iter().position(|it| name_of(it).is_some_and(|own| own.eq_ignore_ascii_case(name)))
 }

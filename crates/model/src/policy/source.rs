@@ -20,10 +20,6 @@ pub enum PolicyError {
     TooLarge,
     #[error("it has no setting {0}; see `rota policy show`")]
     NotSet(String),
-    #[error(
-        "it has no place for {0}; name one setting, like class.short.priority, or use `rota policy apply`"
-    )]
-    NoPlaceFor(String),
     #[error(transparent)]
     Uneditable(#[from] toml_edit::TomlError),
 }
@@ -140,12 +136,18 @@ fn entries(source: &str) -> Vec<Entry> {
     found
 }
 
+/// So that a change of quotes is no change of a setting.
+fn with_double_quotes(value: &str) -> String {
+    if value.contains('"') { value.into() } else { value.replace('\'', "\"") }
+}
+
 impl Policy {
     /// Each value that the text gives, by the path of its key.
     pub fn settings(&self) -> BTreeMap<String, String> {
         let given = entries(&self.source).into_iter().filter(|entry| entry.is_leaf);
-        let mut settings: BTreeMap<_, _> =
-            given.map(|entry| (entry.path, self.source[entry.value].replace('\'', "\""))).collect();
+        let mut settings: BTreeMap<_, _> = given
+            .map(|entry| (entry.path, with_double_quotes(&self.source[entry.value])))
+            .collect();
         for class in &self.classes {
             settings.remove(&format!("class.{}.name", class.name));
         }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Measure, Policy, PolicyError};
+use crate::{Amendment, Measure, Policy, PolicyError};
 
 fn parse(text: &str) -> Result<Policy, PolicyError> {
     text.to_owned().try_into()
@@ -78,5 +78,64 @@ fn the_room_of_a_class_follows_from_its_limits() {
         let policy =
             parse(&format!("class = [{{ name = 'a', headroom = true, limit = {{ {limits} }} }}]"));
         assert_eq!(policy.unwrap().classes[0].room, [(Measure::Cpus, cpus)], "{limits}");
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn only_the_named_settings_change() {
+    let class = "[[class]]\nName = 'Short'\nwhen = { max_time = '1h' }\n";
+    for (before, words, after) in [
+        ("", "licenses.matlab.total=4", Ok("[licenses.matlab]\ntotal = 4\n")),
+        ("licenses.a.total = 1\n", "licenses.b.total=2", Ok("licenses.a.total = 1\n\n[licenses.b]\ntotal = 2\n")),
+        ("# ours\n[Licenses.A]\nTotal = 1  # paid\n", "licenses.a.total=2", Ok("# ours\n[Licenses.A]\nTotal = 2  # paid\n")),
+        ("[licenses.a]\ntotal = 1\n", "node_lease=9m admins=['ana']", Ok("node_lease = \"9m\"\nadmins = ['ana']\n[licenses.a]\ntotal = 1\n")),
+        ("licenses = { a.total = 1 }\n", "licenses.b.total=2 licenses.a", Ok("licenses = { b = { total = 2 } }\n")),
+        ("node_lease = '9m'\n[licenses.a]\ntotal = 1\n", "licenses.a.total", Ok("node_lease = '9m'\n")),
+        ("", "class.long.priority=1", Ok("[[class]]\nname = \"long\"\npriority = 1\n")),
+        (class, "class.short.when.max_time=2h", Ok("[[class]]\nName = 'Short'\nwhen = { max_time = \"2h\" }\n")),
+        (class, "class.short", Ok("")),
+        ("", "admins=ana,bo voters.bar=[laptop]", Ok("admins = [\"ana\", \"bo\"]\n\n[voters]\nbar = [\"laptop\"]\n")),
+        ("", "node_lease=soon", Err("not a duration")),
+        ("[licenses.a]\ntotal = 1\n# count = 'user'\n", "licenses.b.total=2", Ok("[licenses.a]\ntotal = 1\n# count = 'user'\n\n[licenses.b]\ntotal = 2\n")),
+        ("class = [{ name = 'a' }]", "class.a.priority=2", Ok("[[class]]\nname = 'a'\npriority = 2\n")),
+        ("", "share.weights.@staff=3 licenses.class.total=2", Ok("[share.weights]\n\"@staff\" = 3\n\n[licenses.class]\ntotal = 2\n")),
+        ("# ours\norder = 'fair'\n# why\nkill_grace = '9s'\n", "order", Ok("# ours\n# why\nkill_grace = '9s'\n")),
+        (class, "class.long", Err("no setting class.long")),
+        ("node_lease = '9m'", "node_lease.x=1", Err("write a duration")),
+        ("", "licenses.a.totl=1", Err("the nearest is \"total\"")),
+    ] {
+        let read = |word: &str| word.parse().map_or_else(|_| Amendment::Unset(word.parse().unwrap()), Amendment::Set);
+        let amended = Policy::try_from(before.to_owned()).unwrap().amended(&Vec::from_iter(words.split(' ').map(read)));
+        match after {
+            Ok(text) => assert_eq!(amended.unwrap().source(), text),
+            Err(text) => assert!(amended.unwrap_err().to_string().contains(text), "{words}"),
+        }
+    }
+}
+
+#[test]
+fn a_new_class_takes_nothing_of_the_one_before() {
+    let text = "[[class]]\nname = 'a'\n[class.limit.user]\njobs = 1\n[class.when]\nnamed = true\n[class.limit.total]\njobs = 5";
+    let old = Policy::try_from(text.to_owned()).unwrap();
+    let new = old.amended(&[Amendment::Set("class.b.when.named=true".parse().unwrap())]).unwrap();
+    assert_eq!((new.classes.len(), new.limits), (2, old.limits));
+}
+
+#[test]
+fn any_example_can_be_added_to_any_other() {
+    let files = std::fs::read_dir("../../deploy").unwrap().map(|entry| entry.unwrap().path());
+    let files = files.filter(|path| path.extension().is_some_and(|it| it == "toml"));
+    let examples =
+        Vec::from_iter(files.map(|path| parse(&std::fs::read_to_string(path).unwrap()).unwrap()));
+    assert!(examples.len() > 10);
+    for (old, more) in examples.iter().flat_map(|old| examples.iter().map(move |it| (old, it))) {
+        let new = old.amended(&[Amendment::Add(more.clone().into())]).unwrap();
+        let (mut expected, mut settings) = (old.settings(), new.settings());
+        expected.extend(more.settings());
+        [&mut expected, &mut settings].into_iter().for_each(|all| _ = all.remove("classes"));
+        assert_eq!(settings, expected, "{}", new.source());
+        let mut comments = old.source().lines().filter(|line| line.starts_with('#'));
+        assert!(comments.all(|line| new.source().contains(line)), "{}", new.source());
     }
 }
