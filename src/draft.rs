@@ -144,7 +144,10 @@ impl Draft {
                     (
                         classes.collect(),
                         "class",
-                        format!("run `rota policy set class.{name}.when.named=true`"),
+                        format!(
+                            "run `rota policy set {}`",
+                            shell_words::quote(&format!("class.{name}.when.named=true"))
+                        ),
                     )
                 }
             };

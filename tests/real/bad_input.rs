@@ -34,7 +34,7 @@ fn a_bad_request_changes_nothing() {
 fn a_node_needs_a_free_folder_and_port_and_a_command_needs_a_node() {
     let lab = Lab::of(1);
     lab.up(1, &format!("--listen {}", lab.address(2))).fails(1, "already running");
-    lab.up(2, &format!("--listen {}", lab.address(1))).fails(1, "another address or port");
+    lab.up(2, &format!("--listen {}", lab.address(1))).fails(1, "another port with --listen");
     assert!(!lab.dir(2).exists());
     lab.write("thesis.tex", "");
     lab.up(2, "--dir .").fails(1, "holds thesis.tex");
