@@ -160,7 +160,7 @@ impl Draft {
                     .get(option)
                     .map(|line| format!("{}: line {line}: ", self.command[0].display()));
                 let text = format!(
-                    "{}--{option} names no {kind} of this cluster, which has {}; remove the option, or have an administrator {remedy}",
+                    "{}--{option}={name} names no {kind} of this cluster, which has {}; remove the option, or have an administrator {remedy}",
                     place.unwrap_or_default(),
                     listing(known)
                 );

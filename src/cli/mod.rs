@@ -268,7 +268,7 @@ fits its booking loses its promise.")]
     },
 
     /// Show the nodes and licenses
-    #[command(after_help = "Example:\n  rota status --json")]
+    #[command(alias = "nodes", after_help = "Example:\n  rota status --json")]
     Status(Form),
 
     /// Show how much of the cluster each user has, has had, and is due

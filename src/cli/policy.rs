@@ -11,7 +11,7 @@ pub enum PolicyCommand {
     #[command(after_help = "\
 Examples:
   rota policy set licenses.matlab.total=4
-  rota policy set node_lease=10m admins=ana,@staff
+  rota policy set node_lease=10m admins+=ana,@staff    += extends a list
   rota policy set class.short.when.max_time=30m class.short.priority=1")]
     Set {
         #[arg(value_name = "KEY=VALUE", required = true)]

@@ -91,17 +91,34 @@ fn amend(amendments: &[Amendment], is_rehearsal: bool) -> Result<()> {
     }
 }
 
+fn warn_of_slips([old, new]: [&Policy; 2], status: &Status) {
+    for name in new.nodes.keys().filter(|name| !status.nodes.iter().any(|it| name.is(&it.name))) {
+        notice(format_args!("the cluster has no node {name} so far"));
+    }
+    warn_of_strangers(new.admins.iter().filter(|admin| !old.admins.contains(*admin)));
+    for admin in old.admins.iter().filter(|admin| !new.admins.contains(*admin)) {
+        notice(format_args!(
+            "this takes {admin} off `admins`; `rota policy set admins+=NAME` adds one"
+        ));
+    }
+    for name in new.licenses.keys().filter(|name| !old.licenses.contains_key(*name)) {
+        if let Some(alike) = old
+            .licenses
+            .keys()
+            .find(|it| it.len() > 3 && strsim::damerau_levenshtein(it, name) == 1)
+        {
+            notice(format_args!("{name} is a new license, and not the same as {alike}"));
+        }
+    }
+}
+
 fn tell_changes(
     policies: [&Policy; 2],
     status: &Status,
     effects: &Effects,
     is_rehearsal: bool,
 ) -> io::Result<()> {
-    let named = policies[1].nodes.keys();
-    for name in named.filter(|name| !status.nodes.iter().any(|node| name.is(&node.name))) {
-        notice(format_args!("the cluster has no node {name} so far"));
-    }
-    warn_of_strangers(policies[1].admins.iter().filter(|it| !policies[0].admins.contains(*it)));
+    warn_of_slips(policies, status);
     let [before, after] = policies.map(Policy::settings);
     for key in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
         match (before.get(key), after.get(key)) {

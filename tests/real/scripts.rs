@@ -47,7 +47,7 @@ fn another_sites_names_are_refused_with_the_choices() {
     let lab = Lab::of(1);
     lab.policy("class = [{ name = 'short', when.named = true }]");
     for (line, message) in [
-        ("-p batch", "line 2: --partition names no class of this cluster, which has short"),
+        ("-p batch", "line 2: --partition=batch names no class of this cluster, which has short"),
         ("--qos=long", "class.long.when.named=true"),
         ("--reservation=workshop", "rota reservation add"),
         ("--gres=gpu:a100:1", "no box has 1 GPU of model a100"),

@@ -44,7 +44,7 @@ pub enum Refusal {
     NotYours { job: JobId, owner: String },
     #[error("job {0} is not waiting, so it cannot be held; `rota cancel` stops a running job")]
     NotWaiting(Target),
-    #[error("only an administrator may do this: root, or a user in the policy's `admins`")]
+    #[error("only an administrator may do this: use sudo, or ask a user in the policy's `admins`")]
     AdminOnly,
     #[error("this cluster belongs to {0} and serves nobody else; start your own with `rota up`")]
     PrivateCluster(String),

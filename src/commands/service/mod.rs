@@ -38,11 +38,8 @@ pub fn install(up: &Up) -> Result<()> {
     })?;
     let dir = path::absolute(&options.dir)?;
     let text = unit.text(&program()?, &arguments(up, &dir)?, &dir)?;
-    let lingers = Path::new("/var/lib/systemd/linger").join(own_name()).exists();
-    if unit.is_personal && !lingers && run(Command::new("loginctl").arg("enable-linger")).is_err() {
-        notice(
-            "the node will run only while you are logged in, until root has run `loginctl enable-linger` for you",
-        );
+    if unit.is_personal {
+        notice("without sudo, the node serves only you; `rota service remove` undoes this");
     }
     let installed = fs::read_to_string(&unit.path).ok();
     let is_installed = installed.is_some();
@@ -62,17 +59,18 @@ pub fn install(up: &Up) -> Result<()> {
         }
         return Err(error.into());
     }
+    let lingers = Path::new("/var/lib/systemd/linger").join(own_name()).exists();
+    if unit.is_personal && !lingers && run(Command::new("loginctl").arg("enable-linger")).is_err() {
+        notice(
+            "the node will run only while you are logged in, until root has run `loginctl enable-linger` for you",
+        );
+    }
     put(&unit.path, text.as_bytes(), 0o644)?;
     unit.systemctl(&["daemon-reload"])?;
     unit.systemctl(&["enable", "--now", &unit.name])?;
     let deadline = Instant::now() + START_TIME;
     while Instant::now() < deadline {
         if let Some(summary) = summary(&options.dir) {
-            if unit.is_personal {
-                notice(
-                    "this node serves only you. For a whole lab, run `rota service remove`, and then this again with sudo",
-                );
-            }
             return Ok(show::line(format_args!("{summary}\nIts log: {unit}"))?);
         }
         sleep(Duration::from_millis(50));

@@ -6,7 +6,7 @@ use similar::{ChangeTag, TextDiff};
 use toml_edit::visit_mut::{VisitMut, visit_table_mut};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Key, Table, TableLike, Value};
 
-use super::source::DEEPEST;
+use super::source::{DEEPEST, settings_of};
 use super::{Policy, PolicyError};
 
 const CLASS: &str = "class";
@@ -15,9 +15,13 @@ const CLASS: &str = "class";
 #[derive(Clone, Debug)]
 pub struct SettingKey(Vec<String>);
 
-/// `KEY=VALUE`.
+/// `KEY=VALUE`, or `KEY+=VALUE` to extend a list.
 #[derive(Clone, Debug)]
-pub struct Setting(SettingKey, Value);
+pub struct Setting {
+    path: Vec<String>,
+    value: Value,
+    extends: bool,
+}
 
 #[derive(Clone, Debug)]
 pub enum Amendment {
@@ -49,18 +53,22 @@ impl FromStr for Setting {
         let (key, value) = text
             .split_once('=')
             .ok_or("write KEY=VALUE as one word, like licenses.matlab.total=4")?;
-        let key: SettingKey = key.parse()?;
-        if key.0[0] == CLASS && key.0.len() < 3 {
+        let (SettingKey(path), extends) = (key.trim_end_matches('+').parse()?, key.ends_with('+'));
+        if path[0] == CLASS && path.len() < 3 {
             return Err("name one setting of a class, like class.short.priority=1");
         }
-        Ok(Self(key, value.trim().parse().unwrap_or_else(|_| value.trim().into())))
+        Ok(Self {
+            path,
+            value: value.trim().parse().unwrap_or_else(|_| value.trim().into()),
+            extends,
+        })
     }
 }
 
 impl Setting {
     /// A policy's text with only this.
     fn document(&self) -> Table {
-        let Self(SettingKey(path), value) = self;
+        let Self { path, value, .. } = self;
         let nest = |path: &[String]| {
             path.iter().rfold(Item::from(value.clone()), |inner, key| {
                 let mut table = Table::from_iter([(key, inner)]);
@@ -79,11 +87,23 @@ impl Setting {
         }
     }
 
+    /// The same with the whole list, given that `text` has its beginning.
+    fn extending(mut self, text: &str) -> Self {
+        self.make_list();
+        let known = settings_of(text).remove(&self.path.join(".")).and_then(|it| it.parse().ok());
+        if let (Some(Value::Array(mut list)), Value::Array(more)) = (known, &self.value) {
+            let is_new = |item: &&Value| list.iter().all(|it| it.as_str() != item.as_str());
+            list.extend(Vec::from_iter(more.iter().filter(is_new).cloned()));
+            self.value = list.into();
+        }
+        self
+    }
+
     /// Reads text like `ana,bo` or `[ana, bo]` as a list. False if the value is no text.
     fn make_list(&mut self) -> bool {
-        let Some(text) = self.1.as_str() else { return false };
+        let Some(text) = self.value.as_str() else { return false };
         let items = text.trim_matches(['[', ']']).split(',').map(str::trim);
-        self.1 = items.filter(|item| !item.is_empty()).collect();
+        self.value = items.filter(|item| !item.is_empty()).collect();
         true
     }
 }
@@ -99,7 +119,7 @@ impl Policy {
         let Err(PolicyError::At { key: Some(wrong), .. }) = &outcome else { return outcome };
         let mut with_list = amendments.to_vec();
         let has_changed = with_list.iter_mut().any(|amendment| match amendment {
-            Amendment::Set(setting) => setting.0.0.join(".") == *wrong && setting.make_list(),
+            Amendment::Set(setting) => setting.path.join(".") == *wrong && setting.make_list(),
             _ => false,
         });
         match has_changed.then(|| self.amended(&with_list)) {
@@ -114,12 +134,15 @@ fn amend(text: &str, amendment: &Amendment) -> Result<String, PolicyError> {
     // The last comments stay where they are, as all do that the new text lacks.
     document.set_trailing("");
     match amendment {
+        Amendment::Set(setting) if setting.extends => {
+            merge(&mut document, setting.clone().extending(text).document())
+        }
         Amendment::Set(setting) => merge(&mut document, setting.document()),
         Amendment::Unset(SettingKey(path)) => {
             unset(&mut document, path).ok_or_else(|| PolicyError::NotSet(path.join(".")))?
         }
         Amendment::Add(policy) => {
-            let more = parse(&policy.source)?;
+            let more = parse(&format!("\n{}", policy.source))?;
             document.set_trailing(more.trailing().clone());
             merge(&mut document, more.into_table());
         }

@@ -136,6 +136,11 @@ fn entries(source: &str) -> Vec<Entry> {
     found
 }
 
+pub(super) fn settings_of(source: &str) -> BTreeMap<String, String> {
+    let given = entries(source).into_iter().filter(|entry| entry.is_leaf);
+    given.map(|entry| (entry.path, with_double_quotes(&source[entry.value]))).collect()
+}
+
 /// So that a change of quotes is no change of a setting.
 fn with_double_quotes(value: &str) -> String {
     if value.contains('"') { value.into() } else { value.replace('\'', "\"") }
@@ -144,10 +149,7 @@ fn with_double_quotes(value: &str) -> String {
 impl Policy {
     /// Each value that the text gives, by the path of its key.
     pub fn settings(&self) -> BTreeMap<String, String> {
-        let given = entries(&self.source).into_iter().filter(|entry| entry.is_leaf);
-        let mut settings: BTreeMap<_, _> = given
-            .map(|entry| (entry.path, with_double_quotes(&self.source[entry.value])))
-            .collect();
+        let mut settings = settings_of(&self.source);
         for class in &self.classes {
             settings.remove(&format!("class.{}.name", class.name));
         }

@@ -96,6 +96,8 @@ fn only_the_named_settings_change() {
         (class, "class.short.when.max_time=2h", Ok("[[class]]\nName = 'Short'\nwhen = { max_time = \"2h\" }\n")),
         (class, "class.short", Ok("")),
         ("", "admins=ana,bo voters.bar=[laptop]", Ok("admins = [\"ana\", \"bo\"]\n\n[voters]\nbar = [\"laptop\"]\n")),
+        ("admins = ['ana']\n", "admins+=bo,ana", Ok("admins = [\"ana\", \"bo\"]\n")),
+        ("", "admins+=bo", Ok("admins = [\"bo\"]\n")),
         ("", "node_lease=soon", Err("not a duration")),
         ("[licenses.a]\ntotal = 1\n# count = 'user'\n", "licenses.b.total=2", Ok("[licenses.a]\ntotal = 1\n# count = 'user'\n\n[licenses.b]\ntotal = 2\n")),
         ("class = [{ name = 'a' }]", "class.a.priority=2", Ok("[[class]]\nname = 'a'\npriority = 2\n")),
