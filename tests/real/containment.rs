@@ -65,6 +65,22 @@ fn when_the_box_runs_short_the_job_furthest_over_its_share_goes() {
 }
 
 #[test]
+fn a_restart_with_less_memory_kills_no_running_job() {
+    if must_skip("the test of a smaller box", &["root"]) {
+        return;
+    }
+    let lab = Lab::empty();
+    lab.start(1, "--cpus 64 --mem 640M");
+    let large = lab.submit(1, "", &hog(100));
+    lab.await_lines("full", 1);
+    lab.end(1, Signal::SIGTERM);
+    lab.start(1, "--cpus 4 --mem 64M");
+    lab.submit(1, "--wait --mem 20M", "true");
+    lab.open_gate();
+    assert_eq!(lab.ended(1, &large)["state"], "completed");
+}
+
+#[test]
 fn a_job_is_held_to_its_cpus_and_reports_its_use_while_it_runs() {
     if must_skip("the test of a CPU limit", &["root"]) {
         return;
