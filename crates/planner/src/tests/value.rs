@@ -56,7 +56,7 @@ fn only_an_administrator_puts_a_job_first() {
     check("1", "", &[
         ("0s", "submit a array=1-9 time=1m", "a on n1"),
         ("1s", "submit thesis time=3d",      ""),
-        ("2s", "jump thesis ana",            "only an administrator may do this: root, or a user in the policy's `admins`"),
+        ("2s", "jump thesis ana",            "only an administrator may do this: use sudo, or ask a user in the policy's `admins`"),
         ("2s", "jump thesis root",           ""),
         ("1m", "finish a",                   "thesis on n1"),
     ]);
