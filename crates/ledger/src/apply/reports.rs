@@ -96,14 +96,16 @@ impl Ledger {
     fn judge_box(&mut self, grant: &Grant, progress: &Progress, time: Duration) {
         let (now, with) =
             (self.now(), |state| progress.results.iter().filter(move |(it, _)| it.state == state));
+        if with(JobState::Completed).next().is_some() {
+            self.account_mut(&grant.shape.user).streaks.succeed(grant.node, now);
+            return;
+        }
         let could_run = |(node, member): (NodeId, &Member)| {
             node != grant.node && grant.shape.offer(&member.host, self.policy()).is_ok()
         };
         let is_spared = self.level() >= Release::SPARES_ONLY_BOX && !self.members().any(could_run);
         let streaks = &mut self.account_mut(&grant.shape.user).streaks;
-        if with(JobState::Completed).next().is_some() {
-            streaks.succeed(grant.node, now);
-        } else if time < QUICK && !is_spared {
+        if time < QUICK && !is_spared {
             with(JobState::Failed).for_each(|(result, tasks)| {
                 streaks.fail(grant.node, tasks.len(), (grant.job, result.exit), now)
             });
