@@ -17,8 +17,11 @@ fn parent(pid: i32) -> i32 {
     procfs::process::Process::new(pid).unwrap().stat().unwrap().ppid
 }
 
+/// A shell that is caught in `vfork` waits behind its stopped child, with its own stop still pending.
 fn is_stopped(pid: i32) -> bool {
-    procfs::process::Process::new(pid).unwrap().stat().unwrap().state == 'T'
+    let status = procfs::process::Process::new(pid).unwrap().status().unwrap();
+    let is_stop_pending = status.shdpnd & (1 << (Signal::SIGSTOP as u32 - 1)) != 0;
+    status.state.starts_with('T') || (status.state.starts_with('D') && is_stop_pending)
 }
 
 #[test]
